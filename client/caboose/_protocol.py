@@ -1,0 +1,68 @@
+"""What a sender and a daemon say to each other.
+
+A request is two ZeroMQ frames: a `Message` as JSON, and a range of journal bytes that may be empty.
+A reply is one frame, an `Ack` as JSON. Every message describes its stream in full, so there is no
+handshake to redo when either side restarts. Unknown fields are ignored: adding one needs no new version.
+"""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+VERSION = 1
+
+# The daemon drops the connection on a larger frame, so no record limit may be set above this.
+MAX_RECORD_BYTES = 64 << 20
+
+
+class Versioned(Struct):
+    """The one field that every version of a message, an ack or a journal's description has."""
+
+    version: int
+
+
+class StreamInfo(Struct, frozen=True):
+    """Whose journal this is. Fixed when the stream opens."""
+
+    id: str  # 16 hex digits
+    run: str
+    rank: int
+    attempt: int  # nanoseconds since the epoch, stamped at `init`
+    helper: bool
+    pid: int
+    pid_space: str  # a pid means something only to a process with the same value
+
+
+class GpuView(Struct, frozen=True):
+    """What the trainer's process knows of the GPUs it can use."""
+
+    uuids: tuple[str, ...] | None = None  # in CUDA's order, once the framework has started CUDA
+    visible: str | None = None  # CUDA_VISIBLE_DEVICES
+    order: str | None = None  # CUDA_DEVICE_ORDER
+
+
+class Message(Versioned):
+    stream: StreamInfo
+    offset: int  # of the first byte in the second frame
+    floor: int  # the lowest offset that the sender can still send
+    time: float  # when the owner was alive to send this, by its own clock
+    round: int = 0  # echoed, so that the sender rewinds once for a run of refused messages
+    flush: int = 0  # a new value asks for an fsync now, and is echoed after it
+    first: bool = False  # nothing of this stream was ever sent, so no event file need be searched
+    last: bool = False  # the journal ends here
+    orphan: bool = False  # `caboose sync` sends this for a process that is gone
+    dropped: dict[str, int] = {}  # the stream's totals, by reason
+    gpus: GpuView = GpuView()
+
+
+class Ack(Versioned):
+    stream: str
+    round: int = 0
+    accepted: bool = False  # if not, send again from `received`
+    received: int = 0  # written up to here
+    durable: int = 0  # fsynced up to here
+    flush: int = 0
+    complete: bool = False  # the whole journal is durable, and may be deleted
+    error: str | None = None
+    logdir: str = ""
+    url: str = ""

@@ -1,0 +1,1 @@
+"""The Caboose daemon and the `caboose` command. Nothing in this package is a public Python API."""
