@@ -1,0 +1,82 @@
+"""Which of NVML's devices a trainer means by CUDA index 0, 1, 2 and so on."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from caboose._protocol import GpuView
+from caboose_sidecar.hardware.nvml.messages import Device
+
+_LEADING_INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
+
+
+class Placement(NamedTuple):
+    gpu: str  # the physical GPU's UUID
+    instance: str | None = None  # the MIG instance's, if the trainer has only that part
+
+
+class UnknownOrder(Exception):
+    """Any answer would be a guess. The message says why."""
+
+
+def trainer_gpus(view: GpuView, devices: Sequence[Device]) -> list[Placement | None]:
+    """By CUDA index. None stands for a GPU that the trainer has and the daemon cannot see."""
+    if view.uuids is not None:
+        return [_by_uuid(uuid, devices) for uuid in view.uuids]
+    if view.visible is None:
+        return list(_in_cuda_order(devices, view.order))
+
+    entries = [entry.strip() for entry in view.visible.split(",")]
+    # The first entry decides whether the list holds UUIDs or indices.
+    by_uuid = entries[0].startswith(("GPU-", "MIG-"))
+    chosen: list[Placement | None] = []
+    for entry in entries:
+        if not by_uuid:
+            found = _by_index(entry, devices, view.order)
+        elif not entry.startswith(entries[0][:4]):
+            break
+        elif (found := _by_uuid(entry, devices)) is None and not chosen:
+            raise UnknownOrder(f"CUDA_VISIBLE_DEVICES begins with {entry}, which names no one GPU here.")
+        if found is None:
+            break
+        if found in chosen:
+            return []  # CUDA refuses to start when a device is named twice
+        chosen.append(found)
+    return chosen
+
+
+def _by_index(entry: str, devices: Sequence[Device], order: str | None) -> Placement | None:
+    number = _LEADING_INTEGER.match(entry)
+    if number is None or not 0 <= int(number[0]) < len(devices):
+        return None
+    return _in_cuda_order(devices, order)[int(number[0])]
+
+
+def _in_cuda_order(devices: Sequence[Device], order: str | None) -> list[Placement]:
+    if not all(device["uuid"] for device in devices):
+        raise UnknownOrder("A GPU cannot be identified, so it is not known how CUDA numbers the others.")
+    if len(devices) > 1 and any(device["instances"] for device in devices):
+        raise UnknownOrder("MIG is on, so CUDA's numbering is not known. Name the device by its UUID.")
+    # CUDA puts the fastest first by a rule of its own. Equal models stay in bus order, as in NVML.
+    if order != "PCI_BUS_ID" and len({device["name"] for device in devices}) > 1:
+        raise UnknownOrder(
+            "The GPUs are of different models, so CUDA's numbering is not known. "
+            "Set CUDA_DEVICE_ORDER=PCI_BUS_ID for the trainer."
+        )
+    return [Placement(device["uuid"]) for device in devices]
+
+
+def _by_uuid(name: str, devices: Sequence[Device]) -> Placement | None:
+    """The one device whose UUID begins so. The old form `MIG-GPU-<uuid>/1/0` gives the whole GPU."""
+    prefix = _bare(name.partition("/")[0])
+    places = [
+        Placement(device["uuid"], instance) for device in devices for instance in (None, *device["instances"])
+    ]
+    matches = [place for place in places if prefix and _bare(place.instance or place.gpu).startswith(prefix)]
+    return matches[0] if len(matches) == 1 else None
+
+
+def _bare(uuid: str) -> str:
+    return uuid.removeprefix("MIG-").removeprefix("GPU-").lower()

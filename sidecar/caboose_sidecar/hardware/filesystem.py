@@ -1,0 +1,31 @@
+"""Space on one filesystem. A source of its own, because asking a dead NFS server blocks for good."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import psutil
+
+from caboose_sidecar.hardware.source import Sample, Trainer, Watch
+from caboose_sidecar.hardware.units import GIB
+
+
+class FilesystemSource:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def sample(self, trainers: Mapping[Watch, Trainer]) -> Sample:
+        try:
+            usage = psutil.disk_usage(str(self._path))
+        except OSError as error:
+            return Sample(f"Cannot read the space at {self._path}: {error.strerror}.", "failed")
+        if not usage.total:
+            return Sample(f"The filesystem at {self._path} states no size.", "absent")
+        values = {
+            "hardware/disk/available_gib": usage.free / GIB,
+            "hardware/disk/used_percent": usage.percent,
+        }
+        return Sample(
+            f"Reading the space at {self._path}.", host=values, runs=dict.fromkeys(trainers, values)
+        )

@@ -1,0 +1,141 @@
+"""Runs every probe once, going round any that is slow or hangs.
+
+A worker thread takes the probes in turn while the main thread watches the clock. When a call overruns,
+that worker is left with it and a new one takes the rest. The late value is thrown away as stale.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import Counter, deque
+
+import pynvml
+
+from caboose_sidecar.hardware.nvml.messages import Answer, Device
+from caboose_sidecar.hardware.nvml.probes import Probe, Values
+
+CALL_SECONDS = 1.0
+# A slow call is left alone for this many times as long as it took, or it would delay every sweep.
+REST_FACTOR = 10
+# With this many late calls the GPU itself is at fault, and each further call would cost a thread.
+LATE_CALLS_A_GPU = 3
+
+# These say what the GPU, the driver or the binding does not offer. Any other error is a fault.
+_REFUSALS = (
+    pynvml.NVMLError_NotSupported,
+    pynvml.NVMLError_NoPermission,
+    pynvml.NVMLError_FunctionNotFound,
+    pynvml.NVMLError_ArgumentVersionMismatch,
+    pynvml.NVMLError_InvalidArgument,
+    AttributeError,
+)
+
+
+class _Call:
+    def __init__(self, uuid: str, probe: Probe) -> None:
+        self.uuid = uuid
+        self.probe = probe
+        self.began = time.monotonic()
+        self.ended: float | None = None
+        self.values: Values = ()
+
+    def run(self) -> None:
+        try:
+            self.values = self.probe.read()
+        except Exception as error:
+            # Without its traceback, which would tie this call into a reference cycle.
+            self.values = [error.with_traceback(None)] * len(self.probe.readings)
+        self.ended = time.monotonic()
+
+    def seconds(self) -> float:
+        return (self.ended or time.monotonic()) - self.began
+
+    def rested(self) -> bool:
+        return self.ended is not None and time.monotonic() > self.ended + REST_FACTOR * self.seconds()
+
+
+class _Worker(threading.Thread):
+    def __init__(self, waiting: deque[tuple[str, Probe]]) -> None:
+        super().__init__(daemon=True)
+        self._waiting = waiting
+        self._calls: list[_Call] = []
+        self._turn = threading.Lock()  # so that no probe is taken after the worker is abandoned
+        self._abandoned = False
+
+    def run(self) -> None:
+        while True:
+            with self._turn:
+                if self._abandoned or not self._waiting:
+                    return
+                self._calls.append(call := _Call(*self._waiting.popleft()))
+            call.run()
+
+    def finish(self) -> tuple[list[_Call], _Call | None]:
+        """Wait for the end or an overrun. Returns the calls that were in time, and the one that was not."""
+        timeout = CALL_SECONDS
+        while True:
+            self.join(timeout)
+            with self._turn:
+                if not self.is_alive():
+                    return self._calls, None
+                running = self._calls and self._calls[-1].ended is None
+                timeout = CALL_SECONDS - (self._calls[-1].seconds() if running else 0.0)
+                if timeout <= 0:
+                    self._abandoned = True
+                    return self._calls[:-1], self._calls[-1]
+
+
+class Sweeper:
+    def __init__(self, devices: list[Device], probes: dict[str, list[Probe]]) -> None:
+        self._devices = devices
+        self._probes = [(uuid, probe) for uuid, its_probes in probes.items() for probe in its_probes]
+        self._labels = {device["uuid"]: f"gpu{device['index']}" for device in devices}
+        self._late: list[_Call] = []
+
+    def sweep(self) -> Answer:
+        faults = [f"gpu{device['index']}: {device['error']}" for device in self._devices if device["error"]]
+        answer = Answer(devices=self._devices, values={}, unavailable={}, late={}, faults=faults)
+        self._late = [call for call in self._late if not call.rested()]
+        waiting = deque(self._probes)
+        while waiting := self._without_late(waiting, answer):
+            worker = _Worker(waiting)
+            worker.start()
+            in_time, late = worker.finish()
+            for call in in_time:
+                self._record(call, answer)
+            if late is not None:
+                self._late.append(late)
+        for call in self._late:
+            verb = "has not answered for" if call.ended is None else "took"
+            _leave_out(call.uuid, call.probe, f"NVML {verb} {call.seconds():.1f} s", answer)
+            answer["late"][f"{self._label(call.uuid)}/{call.probe.readings[0]}"] = call.seconds()
+        return answer
+
+    def _without_late(self, waiting: deque[tuple[str, Probe]], answer: Answer) -> deque[tuple[str, Probe]]:
+        late = {(call.uuid, call.probe.readings) for call in self._late}
+        late_by_gpu = Counter(call.uuid for call in self._late)
+        kept: deque[tuple[str, Probe]] = deque()
+        for uuid, probe in waiting:
+            if late_by_gpu[uuid] >= LATE_CALLS_A_GPU:
+                _leave_out(uuid, probe, "Not tried, as this GPU is not answering in time", answer)
+            elif (uuid, probe.readings) not in late:
+                kept.append((uuid, probe))
+        return kept
+
+    def _record(self, call: _Call, answer: Answer) -> None:
+        for reading, value in zip(call.probe.readings, call.values, strict=True):
+            if isinstance(value, Exception):
+                answer["unavailable"].setdefault(call.uuid, {})[reading] = str(value)
+                fault = f"{self._label(call.uuid)}: {value}"
+                if not isinstance(value, _REFUSALS) and fault not in answer["faults"]:
+                    answer["faults"].append(fault)
+            elif value is not None:
+                answer["values"].setdefault(call.uuid, {})[reading] = value
+
+    def _label(self, uuid: str) -> str:
+        return self._labels.get(uuid, uuid)
+
+
+def _leave_out(uuid: str, probe: Probe, reason: str, answer: Answer) -> None:
+    answer["unavailable"].setdefault(uuid, {}).update(dict.fromkeys(probe.readings, reason))
