@@ -18,6 +18,7 @@ from caboose_sidecar.hardware.nvml.probes import Probe, Values
 CALL_SECONDS = 1.0
 # A slow call is left alone for this many times as long as it took, or it would delay every sweep.
 REST_FACTOR = 10
+LONGEST_REST_SECONDS = 60.0
 # With this many late calls the GPU itself is at fault, and each further call would cost a thread.
 LATE_CALLS_A_GPU = 3
 
@@ -52,7 +53,8 @@ class _Call:
         return (self.ended or time.monotonic()) - self.began
 
     def rested(self) -> bool:
-        return self.ended is not None and time.monotonic() > self.ended + REST_FACTOR * self.seconds()
+        rest = min(REST_FACTOR * self.seconds(), LONGEST_REST_SECONDS)
+        return self.ended is not None and time.monotonic() > self.ended + rest
 
 
 class _Worker(threading.Thread):
