@@ -1,0 +1,23 @@
+import threading
+
+from caboose_sidecar.hardware.nvml import sweep
+from caboose_sidecar.hardware.nvml.probes import Probe
+
+
+def test_a_late_value_is_thrown_away_and_the_reading_returns_after_a_rest(monkeypatch, until):
+    monkeypatch.setattr(sweep, "CALL_SECONDS", 0.3)
+    monkeypatch.setattr(sweep, "LONGEST_REST_SECONDS", 0.1)
+    release = threading.Event()
+
+    def power():
+        if release.is_set():
+            return [200]
+        release.wait()
+        return [100]
+
+    sweeper = sweep.Sweeper([], {"GPU-a": [Probe(("power_watts",), power)]})
+    try:
+        assert "has not answered" in sweeper.sweep()["unavailable"]["GPU-a"]["power_watts"]
+    finally:
+        release.set()
+    assert until(lambda: sweeper.sweep()["values"]) == {"GPU-a": {"power_watts": 200}}
