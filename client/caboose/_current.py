@@ -1,0 +1,61 @@
+"""`init`, and the current run that the one-call `log` writes to."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from caboose._records import Level
+from caboose._run import Run
+from caboose._settings import settle
+from caboose._values import as_mapping
+
+_current: dict[int, Run] = {}  # at key 0, so that racing first calls of `log` agree with no lock
+
+
+def init(
+    name: str | None = None,
+    *,
+    logdir: str | os.PathLike[str] | None = None,
+    address: str | None = None,
+    config: Any = None,
+    rank: int | None = None,
+    world_size: int | None = None,
+    resume_step: int | None = None,
+    log_every: int = 1,
+    attach: bool = False,
+    current: bool = True,
+) -> Run:
+    """Start a run, or a new attempt of the run with this name. Waits for no daemon.
+
+    Raises ValueError for a wrong argument, and nothing for a fault of the surroundings.
+    """
+    if config is not None and as_mapping(config) is None:
+        raise ValueError(f"config must be a mapping, a dataclass or a namespace, not {type(config).__name__}")
+    settings = settle(name, logdir, address, rank, world_size, resume_step, log_every, attach)
+    if current and (before := _current.get(0)):
+        before.close(0)
+    run = Run(settings.stamped())
+    run._open(config)
+    if current:
+        _current[0] = run
+    return run
+
+
+def current() -> Run | None:
+    """The run of the latest `init`, if there was one."""
+    return _current.get(0)
+
+
+def log(values: Mapping[Any, Any], step: int | None = None, *, level: Level = Level.BATCH) -> None:
+    """Log to the current run, which is made from the environment if there is none."""
+    (_current.get(0) or _make_current()).log(values, step, level=level)
+
+
+def _make_current() -> Run:
+    candidate = Run(settle(lenient=True).stamped())
+    run = _current.setdefault(0, candidate)
+    if run is candidate:
+        run._open(None)
+    return run

@@ -1,0 +1,111 @@
+"""How far one stream has got on its way to the daemon. Only the sender's thread uses this.
+
+Nothing is resent blindly. Every message, a heartbeat too, says where it starts. A daemon that lacks what
+comes before refuses it and names its own cursor, and sending starts again from there.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+
+from caboose._guard import say, warn_once
+from caboose._protocol import VERSION, Ack, GpuView, Message
+from caboose._stream import Stream
+
+BATCH_SECONDS = 0.1
+HEARTBEAT_SECONDS = 1.0
+WINDOW_BYTES = 8 << 20  # sent and not yet received: bounds both sides' queues
+_RETRY_SECONDS = 0.25
+
+
+class Delivery:
+    def __init__(self, stream: Stream) -> None:
+        self.stream = stream
+        self.sent = 0
+        self.received = 0
+        self.durable = 0
+        self._round = 0
+        self._sent_at = -HEARTBEAT_SECONDS
+        self._ever_sent = False
+        self._flush_sent = 0
+        self._last_sent = False
+        self._paused_until = 0.0
+        self._logdir = ""
+
+    @property
+    def urgent(self) -> bool:
+        """Whether someone waits for this stream, or it is closed."""
+        return self.stream.flush_asked > self.stream.flush_done or self.stream.journal.end()[1]
+
+    def next_message(self, gpus: GpuView) -> tuple[Message, bytes] | None:
+        now = time.monotonic()
+        if now < self._paused_until:
+            return None
+        # Read before the journal's end, so that the flush covers all that was logged before it.
+        flush = self.stream.flush_asked
+        end, finished = self.stream.journal.end()
+        pressing = flush > self._flush_sent or (finished and not self._last_sent)
+        waited = now - self._sent_at
+
+        data = b""
+        segment = self.stream.journal.segment_at(self.sent)
+        has_room = self.sent - self.received < WINDOW_BYTES
+        if segment and has_room and (pressing or segment.sealed or waited >= BATCH_SECONDS):
+            try:
+                data = segment.read(self.sent, segment.end)
+            except OSError as error:
+                if isinstance(error, FileNotFoundError) and self.durable == self.sent:
+                    # The spool was wiped under this process. The daemon counts the gap.
+                    self.sent = self.received = self.durable = segment.end
+        reaches_end = self.sent + len(data) >= end
+        if not (data or (pressing and reaches_end) or waited >= HEARTBEAT_SECONDS):
+            return None
+
+        message = Message(
+            version=VERSION,
+            stream=self.stream.info,
+            offset=self.sent,
+            floor=self.durable,
+            time=time.time(),
+            round=self._round,
+            flush=flush if reaches_end else self._flush_sent,
+            first=not self._ever_sent,
+            last=finished and reaches_end,
+            dropped=self.stream.dropped(),
+            gpus=gpus,
+        )
+        self.sent += len(data)
+        self._sent_at, self._ever_sent = now, True
+        self._flush_sent, self._last_sent = message.flush, message.last
+        return message, data
+
+    def acknowledge(self, ack: Ack) -> None:
+        stream = self.stream
+        if ack.error:
+            warn_once((stream.info.id, "refused"), f"the daemon cannot store {stream.info.run}: {ack.error}")
+        if ack.logdir and ack.logdir != self._logdir:
+            self._meet(ack)
+        self.durable = max(self.durable, ack.durable)
+        stream.flush_done = max(stream.flush_done, ack.flush)
+        if ack.accepted:
+            self.received = max(self.durable, ack.received)
+            self.sent = max(self.sent, self.received)
+        elif ack.round == self._round:
+            self._round += 1
+            self.sent = self.received = max(self.durable, ack.received)
+            self._flush_sent, self._last_sent = 0, False
+            self._paused_until = time.monotonic() + (HEARTBEAT_SECONDS if ack.error else _RETRY_SECONDS)
+        if ack.complete:
+            stream.delete()
+            stream.delivered = True
+        stream.wake_waiters()
+
+    def _meet(self, ack: Ack) -> None:
+        stream = self.stream
+        if stream.announce and not self._logdir:
+            rank = f" (rank {stream.info.rank})" if stream.info.rank else ""
+            say(f"logging to {os.path.join(ack.logdir, stream.info.run)}{rank}, status at {ack.url}/status")
+        self._logdir = ack.logdir
+        if stream.settings.address and stream.directory:
+            stream.directory.note_logdir(ack.logdir)

@@ -1,0 +1,32 @@
+"""Which GPUs this process can use, without importing a framework or starting CUDA."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from caboose._protocol import GpuView
+
+
+def _uuids_from_torch() -> tuple[str, ...] | None:
+    cuda = sys.modules.get("torch.cuda")
+    try:
+        if cuda is None or not cuda.is_initialized():
+            return None
+        return tuple(str(cuda.get_device_properties(index).uuid) for index in range(cuda.device_count()))
+    except Exception:  # torch half imported, too old to know UUIDs, or with a broken device
+        return None
+
+
+class GpuWatcher:
+    def __init__(self) -> None:
+        self._uuids: tuple[str, ...] | None = None
+
+    def view(self) -> GpuView:
+        self._uuids = self._uuids or _uuids_from_torch()
+        env = os.environ
+        visible, order = (
+            None if (value := env.get(name)) is None else value.encode("ascii", "replace").decode()
+            for name in ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
+        )
+        return GpuView(self._uuids, visible, order)

@@ -1,0 +1,69 @@
+"""The client's voice on stderr, and the one guard that keeps its errors from the trainer."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import signal
+import sys
+import traceback
+from collections.abc import Callable, Hashable
+from typing import ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_MAX_WARNINGS = 200
+_warned: set[Hashable] = set()
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with nothing in it that a terminal would act on."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def say(message: str) -> None:
+    # Not `warnings`, which a filter can turn into exceptions, nor `logging`, which the trainer owns.
+    with contextlib.suppress(Exception):
+        sys.stderr.write(f"caboose: {printable(message)}\n")
+        sys.stderr.flush()
+
+
+def warn_once(key: Hashable, message: str) -> None:
+    if key in _warned or len(_warned) >= _MAX_WARNINGS:
+        return
+    _warned.add(key)
+    say(message)
+    if len(_warned) == _MAX_WARNINGS:
+        say("no more warnings will be printed; /status still counts whatever is dropped")
+
+
+def reraise_if_from_signal_handler(error: BaseException) -> None:
+    """A handler runs on whatever stack it interrupts, and what it raises is meant for the trainer."""
+    handlers = (signal.getsignal(number) for number in signal.valid_signals())
+    codes = {getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers}
+    if any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__)):
+        raise error
+
+
+def swallow(error: Exception) -> None:
+    """Report a bug in Caboose. Bad input and faults of the surroundings never come here."""
+    reraise_if_from_signal_handler(error)
+    frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
+    place = f"{frame.f_code.co_filename}:{line}"
+    warn_once(place, f"internal error, ignored: {error!r} at {place}")
+
+
+def never_raises(fallback: T) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+        @functools.wraps(function)
+        def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
+            try:
+                return function(*args, **kwargs)
+            except Exception as error:
+                swallow(error)
+                return fallback
+
+        return guarded
+
+    return decorate

@@ -1,0 +1,52 @@
+"""The stated limits, and the reasons for which something can be dropped."""
+
+from __future__ import annotations
+
+import enum
+import os
+import re
+
+from caboose._guard import warn_once
+from caboose._protocol import MAX_RECORD_BYTES
+
+_UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
+
+
+class Reason(enum.IntEnum):
+    """A value is its counter's place in a stream's `dropped` file: only ever add to the end."""
+
+    UNSUPPORTED_VALUE = 0
+    SPOOL_FULL = 1
+    RECORD_TOO_LARGE = 2
+    TEXT_CUT = 3
+    TAG_TOO_LONG = 4
+    NESTED_TOO_DEEP = 5
+    TOO_MANY_TAGS = 6
+
+
+class Limit:
+    """One limit, read from its environment variable. It prints as a user should see it in a warning."""
+
+    def __init__(self, variable: str, default: int, most: int = 1 << 60) -> None:
+        self.variable = variable
+        self.value = default
+        if text := os.environ.get(variable, "").strip():
+            match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([kmg]?)i?b?", re.sub("[_,]", "", text.lower()))
+            value = int(float(match[1]) * _UNITS[match[2]]) if match else 0
+            if 1 <= value <= most:
+                self.value = value
+            else:
+                warn_once(variable, f"{variable}={text!r} is not a number from 1 to {most}; using {default}")
+
+    def __str__(self) -> str:
+        return f"{self.variable}={self.value}"
+
+
+class Limits:
+    def __init__(self) -> None:
+        self.spool = Limit("CABOOSE_SPOOL_LIMIT", 1 << 30)
+        self.record = Limit("CABOOSE_RECORD_LIMIT", 16 << 20, most=MAX_RECORD_BYTES)
+        self.text = Limit("CABOOSE_TEXT_LIMIT", 1 << 20)
+        self.tag = Limit("CABOOSE_TAG_LIMIT", 1 << 10)
+        self.nesting = Limit("CABOOSE_NESTING_LIMIT", 16, most=100)
+        self.tag_count = Limit("CABOOSE_TAG_COUNT_LIMIT", 100_000)

@@ -1,0 +1,103 @@
+"""The DEALER socket to one daemon, and the streams that use it. Only the sender's thread uses this."""
+
+from __future__ import annotations
+
+import time
+
+import zmq
+from msgspec import DecodeError, json
+
+from caboose import _places
+from caboose._delivery import Delivery
+from caboose._guard import warn_once
+from caboose._launch import Launcher
+from caboose._protocol import Ack, GpuView
+from caboose._settings import Settings
+
+_SILENCE_SECONDS = 3.0
+_START_SECONDS = 10.0
+_MESSAGES_A_TURN = 4
+
+
+def address_of(settings: Settings) -> str:
+    return settings.address or _places.derived_address(settings.logdir)
+
+
+def connect(context: zmq.Context[zmq.Socket[bytes]], address: str) -> zmq.Socket[bytes]:
+    socket = context.socket(zmq.DEALER)
+    socket.set(zmq.LINGER, 0)
+    socket.set(zmq.IMMEDIATE, 1)  # queue nothing for a daemon that is not there: the journal is the queue
+    socket.set(zmq.RECONNECT_IVL, 50)
+    socket.set(zmq.IPV6, address.startswith("tcp://["))
+    socket.connect(address)
+    return socket
+
+
+class Link:
+    def __init__(self, context: zmq.Context[zmq.Socket[bytes]], settings: Settings) -> None:
+        self._address = address_of(settings)
+        if settings.address is None:
+            _places.make_private(_places.runtime_directory())  # refuses another user's socket
+        self.socket = connect(context, self._address)
+        self.deliveries: dict[str, Delivery] = {}
+        self._launcher = None if settings.address else Launcher(settings.logdir, settings.spool)
+        self._patience = _START_SECONDS if self._launcher else _SILENCE_SECONDS
+        self._unanswered_since: float | None = None
+
+    def exchange(self, gpus: GpuView) -> bool:
+        """Take the replies that have come and send what is due. True if more is ready to send."""
+        self._receive()
+        self._warn_of_silence()
+        more = False
+        earlier: set[tuple[str, int]] = set()
+        for delivery in self.deliveries.values():
+            info = delivery.stream.info
+            # TensorBoard goes by the order in the file, so a closed attempt gets there before the next.
+            if (info.run, info.rank) not in earlier:
+                more |= self._send(delivery, gpus)
+            end, finished = delivery.stream.journal.end()
+            if finished and delivery.received < end:
+                earlier.add((info.run, info.rank))
+        return more
+
+    def _events(self) -> int:
+        return int(self.socket.get(zmq.EVENTS))
+
+    def _receive(self) -> None:
+        while self._events() & zmq.POLLIN:
+            try:
+                ack = json.decode(self.socket.recv(), type=Ack)
+            except DecodeError:  # not a Caboose daemon, which counts as silence
+                continue
+            self._unanswered_since, self._patience = None, _SILENCE_SECONDS
+            if self._launcher:
+                self._launcher.answered()
+            if delivery := self.deliveries.get(ack.stream):
+                delivery.acknowledge(ack)
+                if delivery.stream.delivered:
+                    del self.deliveries[ack.stream]
+
+    def _send(self, delivery: Delivery, gpus: GpuView) -> bool:
+        for _ in range(_MESSAGES_A_TURN):
+            if not self._events() & zmq.POLLOUT:
+                self._unanswered_since = self._unanswered_since or time.monotonic()
+                if self._launcher:
+                    self._launcher.ensure_daemon()
+                return False
+            if (due := delivery.next_message(gpus)) is None:
+                return False
+            self._unanswered_since = self._unanswered_since or time.monotonic()
+            try:
+                self.socket.send_multipart((json.encode(due[0]), due[1]), zmq.DONTWAIT)
+            except zmq.Again:  # as if lost on the way: the next daemon asks for it
+                return False
+        return True
+
+    def _warn_of_silence(self) -> None:
+        if self._unanswered_since and time.monotonic() - self._unanswered_since > self._patience:
+            problem = self._launcher.problem() if self._launcher else ""
+            warn_once(
+                (self._address, "silent"),
+                f"no answer from a daemon at {self._address}{f' ({problem})' if problem else ''}; "
+                "training goes on, and records wait in the spool",
+            )

@@ -1,0 +1,49 @@
+"""How a run ended, found without replacing the trainer's excepthook, `sys.exit` or signal handlers."""
+
+from __future__ import annotations
+
+import sys
+import traceback
+from types import FrameType
+
+from caboose._values import to_text
+
+STATES = ("finished", "failed", "interrupted", "killed")
+
+Outcome = tuple[str, str | None]
+
+
+def outcome_of(error: BaseException | None) -> Outcome:
+    if error is None or (isinstance(error, SystemExit) and error.code in (None, 0)):
+        return "finished", None
+    if isinstance(error, KeyboardInterrupt):
+        return "interrupted", "KeyboardInterrupt"
+    return "failed", to_text("".join(traceback.format_exception(error)))
+
+
+class ExitWatcher:
+    """Finds, at exit, the exception that is ending this process."""
+
+    def __init__(self) -> None:
+        self._stale = getattr(sys, "last_value", None)
+        self._worker_frame = _multiprocessing_frame()
+
+    def fatal_error(self) -> BaseException | None:
+        # A prompt or a notebook sets `last_value` for errors that end nothing, and so does pytest.
+        error: BaseException | None = getattr(sys, "last_value", None)
+        if error is not None and error is not self._stale and not hasattr(sys, "ps1"):
+            outermost = error.__traceback__.tb_frame if error.__traceback__ else None
+            if outermost is None or outermost.f_back is None:
+                return error
+        if self._worker_frame is None:
+            return None
+        # `multiprocessing` catches its workers' errors. Newer Pythons leave only the exit code to see.
+        return sys.exc_info()[1] or SystemExit(self._worker_frame.f_locals.get("exitcode"))
+
+
+def _multiprocessing_frame() -> FrameType | None:
+    process = sys.modules.get("multiprocessing.process")
+    if process is None or process.parent_process() is None:
+        return None
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    return next((frame for frame in frames if frame.f_code is process.BaseProcess._bootstrap.__code__), None)

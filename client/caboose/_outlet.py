@@ -1,0 +1,137 @@
+"""Where a run's frames go: the stream that it has open in this process, opened when first needed."""
+
+from __future__ import annotations
+
+import os
+import time
+from typing import TYPE_CHECKING, NoReturn
+
+from msgspec import structs
+
+from caboose._guard import say, warn_once
+from caboose._journal import Finished, Journal
+from caboose._limits import Limits, Reason
+from caboose._records import Goodbye, Hello, Record, frame_of
+from caboose._settings import Settings
+from caboose._stream import Stream
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from caboose._sender import Sender
+
+# This process's streams that the daemon does not yet have in full.
+undelivered: dict[str, Stream] = {}
+
+
+class _NoJournal:
+    def write(self, frame: bytes) -> NoReturn:
+        raise ValueError("no stream is open")
+
+
+def _sender() -> Sender:
+    from caboose._sender import sender  # not at the top, so that `import caboose` does not load ZeroMQ
+
+    return sender()
+
+
+class Outlet:
+    def __init__(self, settings: Settings, limits: Limits, on_open: Callable[[Stream], None]) -> None:
+        self.settings = settings
+        self.journal: Journal | _NoJournal = _NoJournal()
+        self._limits = limits
+        self._on_open = on_open
+        self._open: dict[int, Stream] = {}  # at key 0, published with `setdefault` in place of a lock
+        self._closed: list[Stream] = []
+        self._opened_before = False
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self._open)
+
+    def stream(self, announce: bool = False) -> Stream:
+        return self._open.get(0) or self._open_stream(announce)
+
+    def _open_stream(self, announce: bool) -> Stream:
+        settings = self.settings
+        sender = _sender()
+        stream = Stream(settings, self._limits.spool.value, announce)
+        hello = Hello(
+            time=time.time(),
+            host=os.uname().nodename,
+            pid=os.getpid(),
+            world_size=settings.world_size,
+            # A stream that reopens an attempt must not hide that attempt's own points.
+            resume_step=None if self._opened_before else settings.resume_step,
+        )
+        stream.journal.append(frame_of(hello), force=True)
+        if (winner := self._open.setdefault(0, stream)) is not stream:
+            stream.delete()
+            return winner
+        self._opened_before = True
+        self.journal = stream.journal
+        for done in [key for key, other in list(undelivered.items()) if other.delivered]:
+            undelivered.pop(done, None)
+        undelivered[stream.info.id] = stream
+        self._on_open(stream)
+        sender.add(stream)
+        return stream
+
+    def send(self, frame: bytes, points: int = 1) -> None:
+        if len(frame) > self._limits.record.value:
+            self.refuse_large("a record", points)
+            return
+        while True:
+            stream = self.stream()
+            try:
+                if not stream.journal.append(frame):
+                    self.drop(
+                        Reason.SPOOL_FULL, "records", f"the spool is full ({self._limits.spool})", points
+                    )
+                return
+            except Finished:  # another thread closed the run meanwhile, so this reopens it
+                continue
+
+    def send_record(self, record: Record) -> None:
+        self.send(frame_of(record))
+
+    def refuse_large(self, what: str, points: int = 1) -> None:
+        self.drop(Reason.RECORD_TOO_LARGE, what, f"it is too large ({self._limits.record})", points)
+
+    def drop(self, reason: Reason, what: str, why: str, count: int = 1) -> None:
+        stream = self.stream()
+        stream.count_drop(reason, count)
+        verb = "cutting" if reason is Reason.TEXT_CUT else "skipping"
+        warn_once((self.settings.attempt, reason, what), f"{verb} {what}: {why}")
+
+    def flush(self, timeout: float) -> bool:
+        deadline = time.monotonic() + timeout
+        waits: list[tuple[Stream, int | None]] = [(stream, None) for stream in self._closed]
+        if stream := self._open.get(0):
+            waits.append((stream, stream.ask_flush()))
+            _sender().wake()
+        return all(stream.wait(flush, deadline - time.monotonic()) for stream, flush in waits)
+
+    def close(self, goodbye: Goodbye) -> None:
+        """Ends the stream, without waiting for its delivery."""
+        if stream := self._open.pop(0, None):
+            self._closed = [*(other for other in self._closed if not other.delivered), stream]
+            stream.journal.append(frame_of(goodbye), force=True)
+            stream.journal.finish()
+            _sender().wake()
+
+    def wait_until_delivered(self, timeout: float) -> bool:
+        if self.flush(timeout):
+            return True
+        for stream in self._closed:
+            if timeout > 0 and stream.exit_patience and not stream.delivered:
+                give_up_on(stream)
+        return False
+
+    def become_helper(self) -> None:
+        self.settings = structs.replace(self.settings, helper=True, resume_step=None)
+
+
+def give_up_on(stream: Stream) -> None:
+    stream.exit_patience = 0.0
+    say(f"no daemon has confirmed all of {stream.info.run}; {stream.whereabouts()}")

@@ -1,0 +1,113 @@
+"""Names, paths and addresses on which a client and a daemon must agree without talking.
+
+None depends on TMPDIR or XDG_RUNTIME_DIR: schedulers set those per job, and often too long for a socket.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+
+HARDWARE_DIRECTORY = "_hardware"
+RANK_DIRECTORY = re.compile(r"rank-([0-9]+)")
+
+_MAX_SOCKET_PATH = 103  # macOS; Linux holds 107
+_LOOPBACK = re.compile(r"localhost|\[::1\]|127(\.(25[0-5]|2[0-4][0-9]|1?[0-9]?[0-9])){3}")
+
+
+def digest(text: str) -> str:
+    return hashlib.blake2b(os.fsencode(text), digest_size=8).hexdigest()
+
+
+def real_path(path: str | os.PathLike[str]) -> str:
+    text = os.fsdecode(path)
+    if "://" in text:
+        raise ValueError(f"{text!r} is a URL, and Caboose needs a directory here")
+    if not text.strip() or "\0" in text:
+        raise ValueError(f"{text!r} is not a directory's path")
+    return os.path.realpath(os.path.expanduser(text))
+
+
+def run_name(name: str) -> str:
+    """`name` as a clean relative path, if it stays inside the log directory and clear of its layout."""
+    parts = [part for part in name.strip().split("/") if part not in ("", ".")]
+    if not parts:
+        problem = "it is empty"
+    elif name.strip().startswith("/") or ".." in parts:
+        problem = "it would leave the log directory"
+    elif re.search(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", name.strip()):
+        problem = "it has a control character or is not valid Unicode"
+    elif parts[0] == HARDWARE_DIRECTORY or any(RANK_DIRECTORY.fullmatch(part) for part in parts):
+        problem = f"{HARDWARE_DIRECTORY} and rank-<N> are Caboose's own directories"
+    elif "tfevents" in name:
+        problem = "TensorBoard takes whatever has 'tfevents' in its name for an event file"
+    elif any(len(part.encode()) > 255 for part in parts) or len(name.encode()) > 1024:
+        problem = "it is over 1024 bytes long, or has over 255 between slashes"
+    else:
+        return "/".join(parts)
+    raise ValueError(f"{name[:200]!r} cannot name a run: {problem}")
+
+
+def loopback_host_and_port(text: str) -> tuple[str, int]:
+    host, _, port = text.lower().rpartition(":")
+    if not (host and re.fullmatch("[0-9]{1,5}", port) and int(port) < 65536):
+        raise ValueError(f"{text!r} is not HOST:PORT")
+    if not _LOOPBACK.fullmatch(host):
+        raise ValueError(f"{text!r} is beyond loopback, and Caboose has no authentication; use 127.0.0.1")
+    return "127.0.0.1" if host == "localhost" else host, int(port)
+
+
+def endpoint(address: str) -> str:
+    """The one spelling of a ZeroMQ address, so that equal addresses compare equal."""
+    scheme, _, rest = address.strip().partition("://")
+    if scheme.lower() == "tcp":
+        host, port = loopback_host_and_port(rest.rstrip("/"))
+        if port:
+            return f"tcp://{host}:{port}"
+    elif scheme.lower() == "ipc" and rest and not rest.startswith("@") and "\0" not in rest:
+        path = os.path.abspath(os.path.expanduser(rest))
+        if len(os.fsencode(path)) > _MAX_SOCKET_PATH:
+            raise ValueError(f"{path!r} is too long for a socket: {_MAX_SOCKET_PATH} bytes at most")
+        return f"ipc://{path}"
+    raise ValueError(f"{address!r} is not an address such as ipc:///run/caboose.sock or tcp://127.0.0.1:6117")
+
+
+def runtime_directory() -> str:
+    return f"/tmp/caboose-{os.geteuid()}"
+
+
+def daemon_file(logdir: str, suffix: str) -> str:
+    """The socket, lock, description or log of this host's daemon for a log directory's real path."""
+    return f"{runtime_directory()}/{digest(logdir)}.{suffix}"
+
+
+def derived_address(logdir: str) -> str:
+    return f"ipc://{daemon_file(logdir, 'sock')}"
+
+
+def state_directory() -> str:
+    # /var/tmp is on disk and survives a reboot, where /tmp may be memory.
+    return f"/var/tmp/caboose-{os.geteuid()}" if os.access("/var/tmp", os.W_OK) else runtime_directory()
+
+
+def default_spool() -> str:
+    return f"{state_directory()}/spool"
+
+
+def make_private(path: str) -> None:
+    """Make a directory for this user alone. Anyone can claim a name in /tmp, so those are checked."""
+    for root in (runtime_directory(), state_directory()):
+        if f"{path}/".startswith(f"{root}/"):
+            os.makedirs(root, mode=0o700, exist_ok=True)
+            if os.lstat(root).st_uid != os.geteuid():
+                raise PermissionError(f"{root} belongs to another user")
+    os.makedirs(path, mode=0o700, exist_ok=True)
+
+
+def pid_space() -> str:
+    try:
+        with open("/proc/sys/kernel/random/boot_id") as boot:
+            return f"{boot.read().strip()}/{os.readlink('/proc/self/ns/pid')}"
+    except OSError:
+        return os.uname().nodename

@@ -1,0 +1,68 @@
+"""What happens to this process's runs when it forks and when it exits."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import time
+import weakref
+from typing import Protocol
+
+from caboose import _journal, _outlet
+from caboose._guard import never_raises
+from caboose._outcome import ExitWatcher
+
+# A data loader's worker must not hold up training, and the daemon adopts what it leaves behind.
+COPY_EXIT_PATIENCE = 0.5
+
+
+class Member(Protocol):
+    def _after_fork(self) -> None: ...
+    def _at_exit(self, error: BaseException | None) -> None: ...
+
+
+class Process:
+    def __init__(self) -> None:
+        self.runs: weakref.WeakSet[Member] = weakref.WeakSet()
+        self.unfinished: set[Member] = set()  # kept alive, as their exit still has something to write
+        self.exited = False
+        self._watcher: ExitWatcher | None = None
+
+    def watch_exit(self) -> None:
+        if self._watcher is None:
+            self._watcher = ExitWatcher()
+            # Workers of `multiprocessing` skip `atexit`, and run these instead.
+            util = sys.modules.get("multiprocessing.util")
+            if util and sys.modules["multiprocessing.process"].parent_process() is not None:
+                util.Finalize(None, self.at_exit, exitpriority=-100)
+
+    @never_raises(None)
+    def after_fork(self) -> None:
+        for stream in _outlet.undelivered.values():
+            if stream.directory:
+                stream.directory.let_go()  # the lock stays the parent's
+        _outlet.undelivered.clear()
+        _journal.held.clear()
+        self.unfinished.clear()
+        self.exited, self._watcher = False, None
+        for run in list(self.runs):
+            run._after_fork()
+
+    @never_raises(None)
+    def at_exit(self) -> None:
+        self.exited = True
+        error = self._watcher.fatal_error() if self._watcher else None
+        for run in list(self.unfinished):
+            run._at_exit(error)
+        start = time.monotonic()
+        for stream in list(_outlet.undelivered.values()):
+            patience = stream.exit_patience
+            if not stream.wait(None, start + patience - time.monotonic()) and patience > COPY_EXIT_PATIENCE:
+                _outlet.give_up_on(stream)
+
+
+process = Process()
+os.register_at_fork(after_in_child=process.after_fork)
+# Registered at import, so that it runs after the exit handlers that the trainer registers later.
+atexit.register(process.at_exit)

@@ -1,0 +1,108 @@
+"""A record's bytes in a journal. All numbers are little-endian.
+
+    frame    u32 length of the payload | payload | u32 zlib.crc32 of the length and payload
+    payload  u8 SCALARS | u32 count | the tags, a JSON list | u8 flags | f64 time | i64 step | count f64
+         or  u8 OTHER | a `Record` as JSON
+
+Scalars of the same tags have the same bytes up to their flags. The client keeps that head ready, and
+the daemon reads all records that share one as a single array.
+"""
+
+from __future__ import annotations
+
+import enum
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+from zlib import crc32
+
+from msgspec import Struct, json
+
+SCALARS = 1
+OTHER = 2
+
+LEVEL_BITS = 0x03
+COUNTED = 0x04  # the step came from the client's counter, not from the caller
+
+U32 = struct.Struct("<I")
+SCALARS_HEAD = struct.Struct("<IBI")
+POINT = struct.Struct("<Bdq")
+FRAME_OVERHEAD = 2 * U32.size
+
+Shape = tuple[bytes, Callable[..., bytes]]
+
+
+class Level(enum.IntEnum):
+    """How often a value is logged, from the coarsest to the finest."""
+
+    FIT = 1
+    EPOCH = 2
+    BATCH = 3
+
+
+class Base(Struct, kw_only=True, omit_defaults=True):
+    time: float
+    step: int = 0
+    flags: int = 0
+
+
+class Hello(Base, tag="hello"):
+    host: str
+    pid: int
+    world_size: int
+    resume_step: int | None = None
+
+
+class Goodbye(Base, tag="goodbye"):
+    state: str
+    reason: str | None = None
+
+
+class Text(Base, tag="text"):
+    tag: str
+    text: str
+    markdown: bool = False
+    shown_as: str | None = None  # TensorBoard cannot show text under a scalar's tag
+
+
+class Table(Base, tag="table"):
+    tag: str
+    columns: list[str]
+    rows: list[list[Any]]
+    shown_as: str | None = None
+
+
+class Progress(Base, tag="progress"):
+    phase: str
+    total: int | None = None
+    epoch: float | None = None
+    moves_step: bool = True
+
+
+class Config(Base, tag="config"):
+    values: dict[str, Any]
+    hparams: bool = False
+
+
+class LossCharts(Base, tag="loss_charts"):
+    scopes: list[str]
+
+
+Record = Hello | Goodbye | Text | Table | Progress | Config | LossCharts
+
+
+def shape_of(tags: Sequence[str]) -> Shape:
+    """The constant head of these tags' frames, and the function that packs the rest."""
+    names = json.encode(tags)
+    rest = struct.Struct(f"{POINT.format}{len(tags)}d")
+    length = SCALARS_HEAD.size - U32.size + len(names) + rest.size
+    return SCALARS_HEAD.pack(length, SCALARS, len(tags)) + names, rest.pack
+
+
+def checksummed(body: bytes) -> bytes:
+    return body + U32.pack(crc32(body))
+
+
+def frame_of(record: Record) -> bytes:
+    payload = bytes([OTHER]) + json.encode(record)
+    return checksummed(U32.pack(len(payload)) + payload)

@@ -1,0 +1,285 @@
+"""`Run`: the calls that a trainer makes."""
+
+from __future__ import annotations
+
+import contextlib
+import struct
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextvars import ContextVar
+from time import time
+from types import TracebackType
+from typing import Any
+from zlib import crc32
+
+from msgspec import structs
+
+from caboose import _places
+from caboose._guard import never_raises, reraise_if_from_signal_handler, warn_once
+from caboose._outcome import STATES, Outcome, outcome_of
+from caboose._process import COPY_EXIT_PATIENCE, process
+from caboose._recorder import Recorder
+from caboose._records import U32, Level
+from caboose._settings import Settings
+from caboose._stream import Stream
+from caboose._values import PLAIN_NUMBERS, to_float, to_step, to_text
+
+_BATCH = Level.BATCH
+_BATCH_FLAGS = int(Level.BATCH)
+_all_plain = PLAIN_NUMBERS.issuperset
+_pack_u32 = U32.pack
+
+# Unpickled runs, one for each attempt, however many copies arrive.
+_copies: dict[tuple[str, str, int, int], Run] = {}
+
+
+class Run:
+    """A run, as `caboose.init` returns it. No logging call raises, or waits for anything."""
+
+    def __init__(self, settings: Settings, *, is_copy: bool = False) -> None:
+        self._prefix: ContextVar[str] = ContextVar("caboose_name_scope", default="")
+        self._start(settings, is_copy)
+        process.runs.add(self)
+
+    def _start(self, settings: Settings, is_copy: bool) -> None:
+        self._recorder = Recorder(settings, self._stream_opened)
+        self._outlet = self._recorder.outlet
+        self._shapes = self._recorder.tags.shapes
+        self._steps = self._recorder.steps
+        self._log_every = settings.log_every
+        self._enabled = not settings.disabled
+        self._is_copy = is_copy
+        self._outcome: Outcome = outcome_of(None)
+        self._closed_during: int | None = None  # the `id` of the exception that was in flight
+
+    @never_raises(None)
+    def _open(self, config: object) -> None:
+        if self._enabled:
+            self._outlet.stream(announce=True)
+            if config is not None:
+                self._recorder.update_config(config)
+
+    def _stream_opened(self, stream: Stream) -> None:
+        if self._is_copy:
+            stream.exit_patience = COPY_EXIT_PATIENCE
+        process.unfinished.add(self)
+        process.watch_exit()
+
+    @property
+    def name(self) -> str:
+        """The run's directory, relative to the log directory."""
+        return self._outlet.settings.name
+
+    @property
+    def rank(self) -> int:
+        return self._outlet.settings.rank
+
+    @property
+    def step(self) -> int:
+        """The run's current step: that of `progress`, else the last one given, else the counter's."""
+        return self._steps.current
+
+    def __repr__(self) -> str:
+        return f"<caboose.Run {self.name!r}, rank {self.rank}>"
+
+    def log(self, values: Mapping[Any, Any], step: int | None = None, *, level: Level = Level.BATCH) -> None:
+        """Log numbers and strings by tag. A nested mapping flattens with `/`."""
+        # The fast path: plain numbers, under tags that were logged together before.
+        try:
+            if (
+                type(step) is int
+                and level is _BATCH
+                and type(values) is dict
+                and _all_plain(map(type, numbers := values.values()))
+            ):
+                head, pack = self._shapes[(self._prefix.get(), *values)]
+                if not step % self._log_every:
+                    body = head + pack(_BATCH_FLAGS, time(), step, *numbers)
+                    self._outlet.journal.write(body + _pack_u32(crc32(body)))
+                self._steps.last_given = step
+                return
+        except (KeyError, ValueError, OverflowError, RuntimeError, struct.error) as error:
+            if error.__traceback__ and error.__traceback__.tb_next:
+                reraise_if_from_signal_handler(error)
+        self._log(values, step, level)
+
+    @never_raises(None)
+    def _log(self, values: object, step: object, level: object) -> None:
+        if self._enabled:
+            self._recorder.log(self._prefix.get(), values, step, level)
+
+    @never_raises(None)
+    def log_text(
+        self,
+        tag: str,
+        text: str,
+        step: int | None = None,
+        *,
+        markdown: bool = False,
+        level: Level = Level.BATCH,
+    ) -> None:
+        """Log text, shown verbatim unless `markdown` is set."""
+        if self._enabled:
+            self._recorder.text(self._prefix.get() + to_text(tag), text, step, level, bool(markdown))
+
+    @never_raises(None)
+    def log_table(
+        self,
+        tag: str,
+        columns: Iterable[str],
+        rows: Iterable[Iterable[Any]],
+        step: int | None = None,
+        *,
+        level: Level = Level.BATCH,
+    ) -> None:
+        """Log a table. A row is a sequence of cells, or a mapping from column to cell."""
+        if self._enabled:
+            self._recorder.table(self._prefix.get() + to_text(tag), columns, rows, step, level)
+
+    @never_raises(None)
+    def add_losses(self, losses: Mapping[str, Any], weight: Any = 1.0, *, total: Any = None) -> None:
+        """Add one micro-batch's loss components to the window. Their sum is the total, unless given."""
+        if self._enabled:
+            self._recorder.add_losses(self._prefix.get(), losses, weight, total)
+
+    @never_raises(None)
+    def log_losses(self, step: int | None = None, *, total: Any = None, level: Level = Level.BATCH) -> None:
+        """Log the window's weighted means as `loss/<name>` and `loss/total`, and start a new window."""
+        if self._enabled:
+            self._recorder.log_losses(self._prefix.get(), step, level, total)
+
+    @contextlib.contextmanager
+    def name_scope(self, name: str) -> Iterator[None]:
+        """Put `name/` before the tags that this thread or task logs inside the block."""
+        outer = self._prefix.get()
+        part = to_text(name).strip("/")
+        self._prefix.set(f"{outer}{part}/" if part else outer)
+        try:
+            yield
+        finally:
+            self._prefix.set(outer)  # `reset` would raise if a generator ends in another context
+
+    @never_raises(None)
+    def progress(
+        self, step: int, total: int | None = None, epoch: float | None = None, phase: str = "train"
+    ) -> None:
+        """Report how far a phase has come. Outside evaluation this sets the run's current step."""
+        if self._enabled:
+            self._recorder.progress(step, total, epoch, phase)
+
+    @never_raises(None)
+    def update_config(self, config: Any) -> None:
+        """Add to the run's config, from a mapping, a dataclass or an argparse namespace."""
+        if self._enabled:
+            self._recorder.update_config(config)
+
+    @never_raises(False)
+    def is_log_step(self, step: int | None = None) -> bool:
+        """Whether `log_every` keeps BATCH scalars at this step."""
+        number = to_step(step)
+        return (self.step if number is None else number) % self._log_every == 0
+
+    @never_raises(False)
+    def flush(self, timeout: float | None = 5.0) -> bool:
+        """Wait until the daemon has everything logged so far on disk. False if `timeout` passes first."""
+        self._recorder.publish_hparams()
+        return self._outlet.flush(_seconds(timeout))
+
+    @never_raises(False)
+    def close(
+        self, timeout: float | None = 5.0, *, state: str | None = None, reason: str | None = None
+    ) -> bool:
+        """End the run and flush it. `state` is `finished`, `failed`, `interrupted` or `killed`."""
+        in_flight = sys.exc_info()[1]
+        if state is not None:
+            self._outcome = _named_outcome(state, reason)
+            if not self._outlet.is_open and self._enabled and not self._outlet.settings.helper:
+                self._outlet.stream()  # an outcome named after an earlier `close` still counts
+        elif reason is not None:
+            self._outcome = self._outcome[0], to_text(reason)
+        if self._outlet.is_open:
+            # After a `close` in a `finally`, only the exit can tell whether that exception was fatal.
+            self._closed_during = id(in_flight) if in_flight is not None and state is None else None
+            self._recorder.close(*self._outcome)
+            if self._closed_during is None:
+                process.unfinished.discard(self)
+        return self._outlet.wait_until_delivered(_seconds(timeout))
+
+    def __enter__(self) -> Run:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        state, reason = outcome_of(error)
+        self.close(state=None if state == "finished" else state, reason=reason)
+
+    def _at_exit(self, error: BaseException | None) -> None:
+        state, reason = outcome_of(error)
+        blamed = error is not None and self._closed_during in (id(error), id(error.__context__))
+        failed = state != "finished" and (self._outlet.is_open or blamed)
+        self.close(0, state=state if failed else None, reason=reason if failed else None)
+        self._outlet.become_helper()  # nothing is left to close a stream that opens after this
+
+    def _after_fork(self) -> None:
+        self._outlet.become_helper()
+        steps = self._steps
+        self._start(self._outlet.settings, is_copy=True)
+        self._steps = self._recorder.steps = steps
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        settings = structs.asdict(self._outlet.settings)
+        return _unpickle, (settings, self._steps.given, self._steps.counter)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The name, the step and the open loss windows, as plain values for a checkpoint."""
+        return {
+            "name": self.name,
+            "step": self.step,
+            "counted": self._steps.given is None,
+            "losses": self._recorder.losses.state(),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Continue the saved run as a new attempt, resumed at the saved step."""
+        try:
+            name, step = _places.run_name(state["name"]), int(state["step"])
+            old = self._outlet.settings
+            resume_step = None if old.helper else max(step, 0)
+            settings = structs.replace(old, name=name, resume_step=resume_step)
+            windows = [(scope, float(w["weight"]), w["sums"]) for scope, w in state["losses"].items()]
+            counted = bool(state["counted"])
+        except (AttributeError, KeyError, TypeError) as error:
+            raise ValueError(f"this is not what Run.state_dict returns: {error!r}") from None
+        config = self._recorder.config
+        self.close(0)
+        self._start(settings.stamped(), self._is_copy)
+        self._steps.last_given = None if counted else step
+        for window in windows:
+            self._recorder.losses.restore(*window)
+        self._open(config or None)
+
+
+def _seconds(timeout: object) -> float:
+    if timeout is None:
+        return float("inf")
+    seconds = to_float(timeout)
+    return seconds if seconds is not None and seconds > 0 else 0.0
+
+
+def _named_outcome(state: object, reason: object) -> Outcome:
+    name = to_text(state).strip().lower()
+    why = None if reason is None else to_text(reason)
+    if name in STATES:
+        return name, why
+    warn_once("state", f"state={name[:80]!r} is none of {', '.join(STATES)}; recording unknown")
+    return "unknown", why or name
+
+
+def _unpickle(fields: dict[str, Any], step: int | None, counter: int) -> Run:
+    settings = structs.replace(Settings(**fields), helper=True, resume_step=None)
+    key = (settings.logdir, settings.name, settings.rank, settings.attempt)
+    run = _copies.get(key) or _copies.setdefault(key, Run(settings, is_copy=True))
+    run._steps.last_given = step
+    run._steps.counter = max(counter, run._steps.counter)
+    return run

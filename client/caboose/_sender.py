@@ -1,0 +1,107 @@
+"""The one background thread of a process, which ships its journals. It owns every socket."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import time
+from collections import deque
+
+# Imported here, on the caller's thread: an import on the sender's would starve behind a busy trainer.
+import zmq
+
+from caboose._delivery import BATCH_SECONDS, Delivery
+from caboose._gpus import GpuWatcher
+from caboose._guard import swallow, warn_once
+from caboose._link import Link, address_of
+from caboose._stream import Stream
+
+_URGENT_SECONDS = 0.02
+
+
+class Sender:
+    def __init__(self) -> None:
+        self._arrivals: deque[Delivery] = deque()
+        self._links: dict[str, Link] = {}
+        self._gpus = GpuWatcher()
+        self._context: zmq.Context[zmq.Socket[bytes]] | None = None
+        self._bell, self._bell_push = os.pipe()
+        os.set_blocking(self._bell_push, False)
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name="caboose-sender", daemon=True).start()
+
+    def add(self, stream: Stream) -> None:
+        self._arrivals.append(Delivery(stream))
+        self.wake()
+
+    def wake(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            os.write(self._bell_push, b"!")
+
+    def abandon(self) -> None:
+        """For a sender that has no thread in this process. Its sockets are the parent's: never touch them."""
+        os.close(self._bell)
+        os.close(self._bell_push)
+
+    def _run(self) -> None:
+        while True:
+            try:
+                self._sleep(self._turn())
+            except (OSError, zmq.ZMQError) as error:  # out of descriptors, say
+                warn_once("sender", f"cannot reach the daemon ({error}); records wait in the spool")
+                time.sleep(1)
+            except Exception as error:
+                swallow(error)
+                time.sleep(1)
+
+    def _turn(self) -> float | None:
+        """One round of work. Returns how long to sleep, or None for until woken."""
+        while self._arrivals:
+            self._admit(self._arrivals[0])
+            self._arrivals.popleft()
+        gpus = self._gpus.view()
+        pause = None
+        for address, link in list(self._links.items()):
+            more = link.exchange(gpus)
+            if not link.deliveries:
+                self._links.pop(address).socket.close()
+            for delivery in link.deliveries.values():
+                delivery.stream.journal.tidy(delivery.durable)
+                wanted = 0.0 if more else _URGENT_SECONDS if delivery.urgent else BATCH_SECONDS
+                pause = wanted if pause is None else min(pause, wanted)
+        return pause
+
+    def _admit(self, delivery: Delivery) -> None:
+        settings = delivery.stream.settings
+        self._context = self._context or zmq.Context()
+        if (address := address_of(settings)) not in self._links:
+            self._links[address] = Link(self._context, settings)
+        self._links[address].deliveries[delivery.stream.info.id] = delivery
+
+    def _sleep(self, seconds: float | None) -> None:
+        poller = zmq.Poller()
+        poller.register(self._bell, zmq.POLLIN)
+        for link in self._links.values():
+            poller.register(link.socket, zmq.POLLIN)
+        if self._bell in dict(poller.poll(None if seconds is None else int(seconds * 1000))):
+            os.read(self._bell, 4096)
+
+
+_senders: dict[int, Sender] = {}
+
+
+def sender() -> Sender:
+    """This process's sender, started on first use. No lock: a signal handler may be the first user."""
+    pid = os.getpid()
+    if pid not in _senders:
+        candidate = Sender()
+        if _senders.setdefault(pid, candidate) is not candidate:
+            candidate.abandon()
+        else:
+            try:
+                candidate.start()
+            except RuntimeError as error:  # out of threads, or the interpreter is shutting down
+                warn_once("sender", f"cannot reach the daemon ({error}); records wait in the spool")
+    return _senders[pid]

@@ -1,0 +1,109 @@
+"""`init`'s arguments and the environment, checked and settled."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct, structs
+
+from caboose import _places, _ranks
+from caboose._guard import warn_once
+from caboose._values import to_step
+
+
+class Settings(Struct, frozen=True):
+    name: str
+    logdir: str
+    address: str | None
+    spool: str
+    rank: int
+    world_size: int
+    resume_step: int | None
+    log_every: int
+    helper: bool
+    disabled: bool
+    attempt: int = 0
+
+    def stamped(self) -> Settings:
+        """As a new attempt. Stamp after closing the run before, or the two would seem to overlap."""
+        return structs.replace(self, attempt=time.time_ns())
+
+
+def _whole_number(name: str, value: Any, least: int) -> int:
+    number = to_step(value)
+    if number is None or isinstance(value, bool) or not least <= number < 1 << 62:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return number
+
+
+def _setting(
+    name: str, given: object, variable: str, parse: Callable[[str], str], lenient: bool
+) -> str | None:
+    if given is not None:
+        if not isinstance(given, (str, os.PathLike)):
+            raise ValueError(f"{name} must be a string, not {type(given).__name__}")
+        return parse(os.fsdecode(given))
+    if not (text := os.environ.get(variable, "").strip()):
+        return None
+    try:
+        return parse(text)
+    except ValueError as error:
+        if not lenient:
+            raise ValueError(f"{variable}: {error}") from None
+        warn_once(variable, f"ignoring {variable}: {error}")
+        return None
+
+
+def _directory(path: str) -> str:
+    try:
+        return _places.real_path(path)
+    except OSError:  # the working directory was deleted
+        stand_in = os.path.normpath(os.path.join(_places.state_directory(), "stray", path.lstrip("./")))
+        warn_once(path, f"the working directory is gone, so {stand_in} stands in for {path}")
+        return stand_in
+
+
+def settle(
+    name: object = None,
+    logdir: object = None,
+    address: object = None,
+    rank: object = None,
+    world_size: object = None,
+    resume_step: object = None,
+    log_every: object = 1,
+    attach: bool = False,
+    *,
+    lenient: bool = False,
+) -> Settings:
+    """Raises ValueError. With `lenient`, a wrong variable is ignored instead, with a warning."""
+    own_rank, ranks = _ranks.rank_and_world_size()
+    if world_size is not None:
+        ranks = _whole_number("world_size", world_size, 1)
+        own_rank = own_rank if own_rank < ranks else 0
+    if rank is not None:
+        own_rank = _whole_number("rank", rank, 0)
+        if world_size is not None and own_rank >= ranks:
+            raise ValueError(f"rank {own_rank} is not below world_size {ranks}")
+    ranks = max(ranks, own_rank + 1)
+
+    run = _setting("name", name, "CABOOSE_RUN", _places.run_name, lenient)
+    if attach and run is None:
+        raise ValueError("attach=True needs the name of the run to attach to")
+    if attach and resume_step is not None:
+        raise ValueError("attach=True hides nothing, so it cannot go with resume_step")
+    disabled = os.environ.get("CABOOSE_DISABLED", "").strip().lower()
+    return Settings(
+        logdir=_setting("logdir", logdir, "CABOOSE_LOGDIR", _directory, lenient) or _directory("runs"),
+        address=_setting("address", address, "CABOOSE_ADDRESS", _places.endpoint, lenient),
+        spool=_setting("spool", None, "CABOOSE_SPOOL", _directory, lenient) or _places.default_spool(),
+        rank=own_rank,
+        world_size=ranks,
+        resume_step=None if resume_step is None else _whole_number("resume_step", resume_step, 0),
+        log_every=_whole_number("log_every", log_every, 1),
+        helper=bool(attach),
+        disabled=disabled not in ("", "0", "false", "no", "off"),
+        name=run or _ranks.generated_name(ranks),  # last: a refused call must not use up a name
+    )

@@ -1,0 +1,116 @@
+"""The spool: a directory for each stream, which outlives the stream's process.
+
+    <spool>/<stream id>/stream.json   a `Description`
+                        lock          held with `lockf` for as long as the owner lives
+                        dropped       a u64 for each `Reason`
+                        logdir        the log directory of the daemon at an explicit address, once known
+                        <n>.segment   `SEGMENT_HEADER`, then frames, then zeros
+
+A directory whose name starts with a dot is being made or deleted, and is no stream.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import mmap
+import os
+import struct
+
+from msgspec import json
+
+from caboose._limits import Reason
+from caboose._places import make_private
+from caboose._protocol import StreamInfo, Versioned
+
+VERSION = 1
+SEGMENT_MAGIC = b"CABOOSE1"
+SEGMENT_HEADER = struct.Struct("<8sQ")  # the magic, and the stream offset of the first frame
+DROPPED = struct.Struct("=64Q")
+
+
+class Description(Versioned):
+    """Says which daemon may adopt the journal. Paths are `os.fsencode`d: they need not be UTF-8."""
+
+    stream: StreamInfo
+    logdir: bytes
+    address: bytes | None
+
+
+def map_new_file(path: str, size: int) -> mmap.mmap:
+    """Every block is allocated now: touching a hole on a full disk would raise SIGBUS in the trainer."""
+    fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(fd, 0, size)
+        else:
+            with open(fd, "wb", closefd=False) as file:
+                file.write(bytes(size))
+        return mmap.mmap(fd, size)
+    except OSError:
+        os.unlink(path)
+        raise
+    finally:
+        os.close(fd)
+
+
+def dropped_by_reason(counters: bytes | mmap.mmap) -> dict[str, int]:
+    counts = DROPPED.unpack_from(counters)
+    return {reason.name.lower(): counts[reason] for reason in Reason if counts[reason]}
+
+
+def is_locked(path: str) -> bool:
+    """Never ask this of a lock that this process holds: closing any descriptor of a file unlocks it."""
+    try:
+        with open(path, "rb") as file:
+            fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return True
+    except FileNotFoundError:
+        pass
+    return False
+
+
+def _hidden(directory: str) -> str:
+    spool, name = os.path.split(directory)
+    return os.path.join(spool, f".{name.lstrip('.')}")
+
+
+def delete_stream(directory: str) -> None:
+    """Hidden first, so that no one can adopt half of it."""
+    hidden = _hidden(directory)
+    with contextlib.suppress(OSError):
+        os.rename(directory, hidden)
+        for name in os.listdir(hidden):
+            os.unlink(os.path.join(hidden, name))
+        os.rmdir(hidden)
+
+
+class StreamDirectory:
+    """A new stream's place in the spool, locked by this process before anyone can see it."""
+
+    def __init__(self, spool: str, description: Description) -> None:
+        self.path = os.path.join(spool, description.stream.id)
+        hidden = _hidden(self.path)
+        make_private(spool)
+        os.mkdir(hidden, 0o700)
+        try:
+            self.dropped = map_new_file(f"{hidden}/dropped", DROPPED.size)
+            with open(f"{hidden}/stream.json", "wb") as file:
+                file.write(json.encode(description))
+            # `lockf`, not `flock`: forked workers would inherit that, and hide their parent's death.
+            self._lock = open(f"{hidden}/lock", "wb", buffering=0)  # noqa: SIM115
+            fcntl.lockf(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            os.rename(hidden, self.path)
+        except OSError:
+            delete_stream(hidden)
+            raise
+
+    def note_logdir(self, logdir: str) -> None:
+        with contextlib.suppress(OSError):
+            with open(f"{self.path}/logdir.new", "wb") as file:
+                file.write(os.fsencode(logdir))
+            os.rename(f"{self.path}/logdir.new", f"{self.path}/logdir")
+
+    def let_go(self) -> None:
+        self._lock.close()

@@ -1,0 +1,92 @@
+"""A stream: one process's journal for one attempt of a run, with its drop counts and its waiters."""
+
+from __future__ import annotations
+
+import itertools
+import mmap
+import os
+import threading
+import time
+
+from caboose import _places, _spool
+from caboose._journal import Journal, warn_spool_unusable
+from caboose._limits import Reason
+from caboose._protocol import StreamInfo
+from caboose._settings import Settings
+
+
+class Stream:
+    def __init__(self, settings: Settings, spool_limit: int, announce: bool) -> None:
+        self.settings = settings
+        self.announce = announce
+        self.info = StreamInfo(
+            id=os.urandom(8).hex(),
+            run=settings.name,
+            rank=settings.rank,
+            attempt=settings.attempt,
+            helper=settings.helper,
+            pid=os.getpid(),
+            pid_space=_places.pid_space(),
+        )
+        address = os.fsencode(settings.address) if settings.address else None
+        description = _spool.Description(_spool.VERSION, self.info, os.fsencode(settings.logdir), address)
+        self.directory: _spool.StreamDirectory | None = None
+        try:
+            self.directory = _spool.StreamDirectory(settings.spool, description)
+            self._dropped = self.directory.dropped
+        except OSError as error:
+            warn_spool_unusable(settings.spool, error)
+            self._dropped = mmap.mmap(-1, _spool.DROPPED.size, mmap.MAP_PRIVATE)
+        self._counters = memoryview(self._dropped).cast("Q")
+        self.journal = Journal(self.directory.path if self.directory else None, spool_limit)
+
+        self.flush_asked = 0
+        self.flush_done = 0
+        self.delivered = False
+        self.exit_patience = 5.0  # how long the process's exit may still wait for this stream
+        self._flush_numbers = itertools.count(1)
+        self._waiters: list[threading.Lock] = []
+
+    def count_drop(self, reason: Reason, count: int) -> None:
+        # In a mapped file of its own, so that counting needs no room in the journal and survives a kill.
+        self._counters[reason] += count
+
+    def dropped(self) -> dict[str, int]:
+        return _spool.dropped_by_reason(self._dropped)
+
+    def ask_flush(self) -> int:
+        number = self.flush_asked = next(self._flush_numbers)
+        return number
+
+    def wait(self, flush: int | None, timeout: float) -> bool:
+        """Wait for that flush, or with None for the whole journal's delivery."""
+        deadline = time.monotonic() + timeout
+        # A lock of one's own, not a condition: a signal handler may flush while its thread is flushing.
+        waiter = threading.Lock()
+        self._waiters.append(waiter)
+        try:
+            while not (self.delivered or (flush is not None and self.flush_done >= flush)):
+                if (left := deadline - time.monotonic()) <= 0:
+                    return False
+                if flush is not None:
+                    self.flush_asked = max(self.flush_asked, flush)  # a slow thread may have lowered it
+                waiter.acquire(timeout=min(left, 0.25))
+            return True
+        finally:
+            self._waiters.remove(waiter)
+
+    def wake_waiters(self) -> None:
+        for waiter in list(self._waiters):
+            if waiter.locked():
+                waiter.release()
+
+    def delete(self) -> None:
+        self.journal.free()
+        if self.directory:
+            _spool.delete_stream(self.directory.path)
+            self.directory.let_go()
+
+    def whereabouts(self) -> str:
+        if self.directory is None:
+            return "its records wait in memory only"
+        return f"its records wait in {self.directory.path} for the next daemon, or for `caboose sync`"

@@ -1,0 +1,72 @@
+"""A run's tags: flattening nested mappings into them, holding their limits, and their ready-made frames."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from caboose._limits import Limits, Reason
+from caboose._outlet import Outlet
+from caboose._records import Shape, shape_of
+from caboose._values import to_text
+
+_MAX_CACHED_TAGS = 200_000
+
+
+def quoted(tag: str) -> str:
+    return repr(tag if len(tag) <= 80 else f"{tag[:80]}...")
+
+
+class Tags:
+    def __init__(self, outlet: Outlet, limits: Limits) -> None:
+        # Under (scope, *keys): only shapes whose every tag was admitted and whose frame is within limits.
+        self.shapes: dict[tuple[str, ...], Shape] = {}
+        self.scalars: set[str] = set()
+        self._outlet = outlet
+        self._limits = limits
+        self._admitted: set[str] = set()
+        self._cached_tags = 0
+
+    def flatten(
+        self, prefix: str, values: Mapping[Any, Any], parents: tuple[int, ...] = ()
+    ) -> Iterator[tuple[str, Any]]:
+        parents = (*parents, id(values))
+        for key, value in list(values.items()):
+            tag = prefix + (key if type(key) is str and key.isascii() else to_text(key))
+            if type(value) is float or not isinstance(value, Mapping):
+                if self.admit(tag):
+                    yield tag, value
+            elif id(value) in parents:
+                self._outlet.drop(Reason.UNSUPPORTED_VALUE, quoted(tag), "the mapping contains itself")
+            elif len(parents) >= self._limits.nesting.value:
+                why = f"it is nested too deep ({self._limits.nesting})"
+                self._outlet.drop(Reason.NESTED_TOO_DEEP, quoted(tag), why)
+            else:
+                yield from self.flatten(f"{tag}/", value, parents)
+
+    def admit(self, tag: str) -> bool:
+        if tag in self._admitted:
+            return True
+        limits = self._limits
+        if len(tag) > limits.tag.value or len(tag.encode()) > limits.tag.value:
+            self._outlet.drop(Reason.TAG_TOO_LONG, quoted(tag), f"the tag is too long ({limits.tag})")
+        elif len(self._admitted) >= limits.tag_count.value:
+            self._outlet.drop(Reason.TOO_MANY_TAGS, "new tags", f"the run has too many ({limits.tag_count})")
+        else:
+            self._admitted.add(tag)
+            return True
+        return False
+
+    def shape(self, prefix: str, tags: Sequence[str]) -> Shape:
+        """The shape of admitted tags, kept under the key that `Run.log` looks for."""
+        key = (prefix, *(tag[len(prefix) :] for tag in tags))
+        if (shape := self.shapes.get(key)) is None:
+            shape = shape_of(tags)
+            self.scalars.update(tags)
+            if len(shape[0]) + 8 * len(tags) + 32 <= self._limits.record.value:
+                if self._cached_tags > _MAX_CACHED_TAGS:
+                    self.shapes.clear()
+                    self._cached_tags = 0
+                self.shapes[key] = shape
+                self._cached_tags += len(tags)
+        return shape
