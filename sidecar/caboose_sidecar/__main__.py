@@ -1,0 +1,3 @@
+from caboose_sidecar.cli import main
+
+main()

@@ -1,0 +1,62 @@
+"""The FastAPI application, and how errors become answers."""
+
+from __future__ import annotations
+
+import sqlite3
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from msgspec import json
+
+from caboose import __version__
+from caboose._values import to_text
+from caboose_sidecar.api import health, runs, series
+from caboose_sidecar.api.models import Problem
+from caboose_sidecar.api.parts import Parts
+from caboose_sidecar.store.catalog import NotFound
+
+
+class ReadableJSON(JSONResponse):
+    def render(self, content: Any) -> bytes:
+        return json.format(json.encode(content), indent=2) + b"\n"
+
+
+async def _not_found(request: Request, error: NotFound) -> ReadableJSON:
+    return ReadableJSON({"detail": str(error), "near": error.near}, 404)
+
+
+async def _wrong_query(request: Request, error: RequestValidationError) -> ReadableJSON:
+    causes = (
+        f"{each['loc'][1] if len(each['loc']) > 1 else 'query'}: {each['msg']}" for each in error.errors()
+    )
+    return ReadableJSON({"detail": "; ".join(causes)}, 422)
+
+
+async def _unreadable(request: Request, error: Exception) -> ReadableJSON:
+    what = "use the index" if isinstance(error, sqlite3.Error) else "read"
+    return ReadableJSON({"detail": to_text(f"cannot {what}: {error}")}, 503)
+
+
+def make_app(parts: Parts) -> FastAPI:
+    app = FastAPI(
+        title="Caboose",
+        version=__version__,
+        summary="Runs, their series and the hardware, from one log directory.",
+        default_response_class=ReadableJSON,
+        redoc_url=None,
+        exception_handlers={
+            NotFound: _not_found,
+            RequestValidationError: _wrong_query,
+            sqlite3.Error: _unreadable,
+            OSError: _unreadable,
+        },
+    )
+    app.state.parts = parts
+    app.include_router(health.router)
+    for router in (runs.router, series.router):
+        app.include_router(
+            router, prefix="/api/v1", responses={422: {"model": Problem}, 503: {"model": Problem}}
+        )
+    return app

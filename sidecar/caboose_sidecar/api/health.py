@@ -1,0 +1,78 @@
+"""The probes, `/status` and the hardware's latest readings."""
+
+import os
+import sqlite3
+import time
+
+from fastapi import APIRouter, HTTPException
+
+from caboose import __version__
+from caboose._places import derived_address
+from caboose._values import to_text
+from caboose_sidecar.api.models import Daemon, Probe, Problem, Status
+from caboose_sidecar.api.parts import Parts, WithParts
+from caboose_sidecar.hardware.report import HardwareReport
+from caboose_sidecar.store import catalog, layout
+from caboose_sidecar.store.runs import RunReport
+
+router = APIRouter(tags=["health"])
+
+_STUCK_SECONDS = 30.0
+_RECENT_RUNS = 10
+
+
+# The probes are coroutines, so that slow queries cannot use up the threads they would need.
+@router.get("/healthz", responses={503: {"model": Problem}})
+async def healthz(parts: WithParts) -> Probe:
+    """Whether the daemon lives. No trainer, disk or GPU can fail this."""
+    if not parts.ingest.is_alive():
+        raise HTTPException(503, "ingest has stopped")
+    return Probe("ok")
+
+
+@router.get("/readyz", responses={503: {"model": Problem}})
+async def readyz(parts: WithParts) -> Probe:
+    """Whether the daemon is taking records."""
+    if not parts.ingest.is_alive() or time.monotonic() - parts.ingest.turned_at > _STUCK_SECONDS:
+        raise HTTPException(503, "ingest has stopped, or is stuck in a write")
+    return Probe("ready")
+
+
+@router.get("/api/v1/hardware")
+async def hardware(parts: WithParts) -> HardwareReport:
+    """The latest readings, each with its age, and each source's health."""
+    return parts.monitor.report()
+
+
+def _live_and_recent(parts: Parts) -> list[RunReport]:
+    views = catalog.each_run(parts.index, layout.run_names(parts.settings.logdir))
+    reports = [view.report(parts.settings.lost_after) for view in views]
+    reports.sort(key=lambda run: -(run.last_seen or 0))
+    live = [run for run in reports if any(rank.state == "running" for rank in run.ranks)]
+    names = {run.name for run in live}
+    return live + [run for run in reports if run.name not in names][:_RECENT_RUNS]
+
+
+@router.get("/status")
+def status(parts: WithParts) -> Status:
+    """Live and recent runs, the hardware, and the daemon's own state."""
+    settings, ingest = parts.settings, parts.ingest
+    try:
+        runs, problems = _live_and_recent(parts), catalog.file_problems(parts.index)
+    except (OSError, sqlite3.Error) as error:  # this is where a user comes to learn of a full disk
+        runs, problems = [], [f"cannot list the runs, with the index in {settings.cache_dir}: {error}"]
+    daemon = Daemon(
+        version=__version__,
+        pid=os.getpid(),
+        url=parts.url,
+        addresses=[to_text(each) for each in (settings.address, derived_address(settings.logdir)) if each],
+        spool=to_text(settings.spool),
+        self_started=settings.self_started,
+        uptime_seconds=round(time.monotonic() - parts.started, 1),
+        streams=len(ingest.intake.streams),
+        records=ingest.intake.records,
+        adopted_journals=ingest.adopted,
+        refused_messages=ingest.refused_messages,
+        problems=[to_text(problem) for problem in ingest.problems() + problems],
+    )
+    return Status(to_text(settings.logdir), runs, parts.monitor.report(), [], daemon)

@@ -1,0 +1,86 @@
+"""The shapes of the answers, as the OpenAPI page shows them."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from caboose_sidecar.hardware.report import HardwareReport
+from caboose_sidecar.store.runs import RunReport
+
+Number = float | Literal["NaN", "Infinity", "-Infinity"]
+
+
+@dataclass
+class Probe:
+    status: str
+
+
+@dataclass
+class Problem:
+    detail: str
+
+
+@dataclass
+class NoSuch(Problem):
+    near: list[str]
+
+
+@dataclass
+class ListedRun(RunReport):
+    latest: Number | None
+
+
+@dataclass
+class Runs:
+    runs: list[ListedRun]
+    next: str | None
+
+
+@dataclass
+class Tags:
+    scalars: list[str]
+    text: list[str]
+
+
+@dataclass
+class Scalars:
+    steps: list[int]
+    times: list[float]
+    values: list[Number]
+
+
+@dataclass
+class Table:
+    columns: list[str]
+    rows: list[list[Any]]
+
+
+@dataclass
+class Texts:
+    steps: list[int]
+    times: list[float]
+    values: list[str | Table]
+
+
+@dataclass
+class Daemon:
+    version: str
+    pid: int
+    url: str
+    addresses: list[str]
+    spool: str
+    self_started: bool
+    uptime_seconds: float
+    streams: int
+    records: int
+    adopted_journals: int
+    refused_messages: int
+    problems: list[str]
+
+
+@dataclass
+class Status:
+    logdir: str
+    runs: list[RunReport]
+    hardware: HardwareReport
+    alerts: list[dict[str, Any]]
+    daemon: Daemon

@@ -1,0 +1,32 @@
+"""What the routes read from."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from caboose_sidecar.hardware.monitor import HardwareMonitor
+from caboose_sidecar.ingest.server import IngestServer
+from caboose_sidecar.settings import Settings
+from caboose_sidecar.store.index import Index
+
+
+@dataclass(frozen=True)
+class Parts:
+    settings: Settings
+    url: str
+    index: Index
+    ingest: IngestServer
+    monitor: HardwareMonitor
+    started: float = field(default_factory=time.monotonic)
+
+
+async def _parts(request: Request) -> Parts:
+    parts: Parts = request.app.state.parts
+    return parts
+
+
+WithParts = Annotated[Parts, Depends(_parts)]

@@ -1,0 +1,155 @@
+"""Scalar and text series, streamed: an answer of any length takes little memory."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Query
+from fastapi.responses import StreamingResponse
+from msgspec import json
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from caboose._records import Level
+from caboose_sidecar import formats
+from caboose_sidecar.api.models import NoSuch, Scalars, Texts
+from caboose_sidecar.api.parts import Parts, WithParts
+from caboose_sidecar.store import reduce
+from caboose_sidecar.store.catalog import RunView
+from caboose_sidecar.store.points import Points
+from caboose_sidecar.store.series import HIGHEST_STEP, LOWEST_STEP, Selection
+
+router = APIRouter(tags=["series"])
+
+_RESPONSES: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {}}}, 404: {"model": NoSuch}}
+_CSV_HEADER = formats.csv_lines([("step", "time", "value")])
+_SEND_BYTES = 256 << 10
+
+_any_case = BeforeValidator(lambda text: text.strip().lower() if isinstance(text, str) else text)
+_Step = Annotated[int, Field(ge=LOWEST_STEP, le=HIGHEST_STEP)]
+_Rank = Annotated[int, Field(ge=0)]
+
+
+class _SeriesQuery(BaseModel):
+    model_config = ConfigDict(extra="forbid")  # a misspelt filter must not give a plausible answer
+
+    run: str
+    tag: str
+    start: _Step | None = Field(None, description="The first step, inclusive.")
+    end: _Step | None = Field(None, description="The last step, inclusive.")
+    since: float | None = Field(None, allow_inf_nan=False, description="A Unix time, inclusive.")
+    level: Annotated[Literal["fit", "epoch", "batch"], _any_case] = Field(
+        "batch", description="This level and the coarser ones."
+    )
+    history: Annotated[Literal["current", "all"], _any_case] = Field(
+        "current", description="`all` includes the points that a resume hid."
+    )
+    format: Annotated[Literal["json", "csv"], _any_case] = "json"
+
+    def selection(self) -> Selection:
+        return Selection(
+            start=LOWEST_STEP if self.start is None else self.start,
+            end=HIGHEST_STEP if self.end is None else self.end,
+            since=float("-inf") if self.since is None else self.since,
+            level=Level[self.level.upper()],
+            hidden_too=self.history == "all",
+        )
+
+
+class ScalarsQuery(_SeriesQuery):
+    rank: Annotated[_Rank | reduce.Aggregate | None, _any_case] = Field(
+        None, description="By default the lowest that has the tag."
+    )
+    max_points: int | None = Field(
+        None, ge=3, description="Keeps each bucket's extremes and a non-finite point."
+    )
+
+
+class TextQuery(_SeriesQuery):
+    rank: _Rank | None = Field(None, description="By default the lowest that has the tag.")
+    max_points: int | None = Field(None, ge=1, description="Keeps evenly spaced texts, and the last.")
+
+
+def _json_columns(column: Callable[[str], Iterable[bytes]]) -> Iterator[bytes]:
+    """`column` gives runs of comma-separated items."""
+    for opening, name in ((b"{", "step"), (b",", "time"), (b",", "value")):
+        yield b'%s"%ss":[' % (opening, name.encode())
+        for number, items in enumerate(column(name)):
+            yield b"," + items if number else items
+        yield b"]"
+    yield b"}\n"
+
+
+def _scalar_parts(view: RunView, query: ScalarsQuery) -> Iterator[bytes]:
+    rank = query.rank
+    ranks = view.find_ranks("scalars", query.tag, rank if isinstance(rank, int) else None)
+    ranks = ranks if isinstance(rank, str) else ranks[:1]
+    series = [view.series("scalars", query.tag, each, query.selection()) for each in ranks]
+
+    def whole() -> Iterator[Points]:
+        if isinstance(rank, str):
+            return reduce.across_ranks((each.points() for each in series), rank)
+        return series[0].points()
+
+    few = list(reduce.thinned(whole, query.max_points)) if query.max_points else None
+
+    def blocks() -> Iterable[Points]:
+        return whole() if few is None else few
+
+    if query.format == "csv":
+        return itertools.chain([_CSV_HEADER], map(formats.csv_lines, map(formats.point_rows, blocks())))
+    return _json_columns(lambda name: (json.encode(formats.numbers(block[name]))[1:-1] for block in blocks()))
+
+
+def _text_parts(view: RunView, query: TextQuery) -> Iterator[bytes]:
+    series = view.series(
+        "text", query.tag, view.find_ranks("text", query.tag, query.rank)[0], query.selection()
+    )
+    count = sum(1 for _ in series.text_places()) if query.max_points else 1
+    kept = min(query.max_points or 1, count)
+
+    def places() -> Iterator[tuple[int, float, int]]:
+        return (
+            place
+            for n, place in enumerate(series.text_places())
+            if (n + 1) * kept // count > n * kept // count
+        )
+
+    def column(name: str) -> Iterator[bytes]:
+        for step, time, key in places():
+            yield series.text(key) if name == "value" else json.encode(step if name == "step" else time)
+
+    if query.format == "csv":
+        rows = ([(step, time, formats.text_cell(series.text(key)))] for step, time, key in places())
+        return itertools.chain([_CSV_HEADER], map(formats.csv_lines, rows))
+    return _json_columns(column)
+
+
+def _respond(
+    parts: Parts, query: _SeriesQuery, answer: Callable[[RunView], Iterator[bytes]]
+) -> StreamingResponse:
+    def body() -> Iterator[bytes]:
+        with RunView(parts.index, query.run) as view:
+            gathered = bytearray()
+            for part in answer(view):
+                gathered += part
+                if len(gathered) >= _SEND_BYTES:
+                    yield bytes(gathered)
+                    gathered.clear()
+            yield bytes(gathered)
+
+    rest = body()
+    first = next(rest)  # now, so that a 404 is raised before the headers are sent
+    media_type = "text/csv" if query.format == "csv" else "application/json"
+    return StreamingResponse(itertools.chain([first], rest), media_type=media_type)
+
+
+@router.get("/scalars", response_model=Scalars, responses=_RESPONSES)
+def scalars(parts: WithParts, query: Annotated[ScalarsQuery, Query()]) -> StreamingResponse:
+    """Every point of a scalar, ordered by step and then time."""
+    return _respond(parts, query, lambda view: _scalar_parts(view, query))
+
+
+@router.get("/text", response_model=Texts, responses=_RESPONSES)
+def text(parts: WithParts, query: Annotated[TextQuery, Query()]) -> StreamingResponse:
+    """Every text or table of a tag, verbatim."""
+    return _respond(parts, query, lambda view: _text_parts(view, query))

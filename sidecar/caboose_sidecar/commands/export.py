@@ -1,0 +1,114 @@
+"""`caboose export`: every point of a log directory, with or without a daemon."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import click
+from msgspec import Raw, json
+
+from caboose._guard import printable, say
+from caboose_sidecar import formats
+from caboose_sidecar.errors import Refusal
+from caboose_sidecar.ingest.journals import Spool
+from caboose_sidecar.store import catalog, layout
+from caboose_sidecar.store.catalog import NotFound, RunView
+from caboose_sidecar.store.index import Index
+from caboose_sidecar.store.series import Kind, Selection
+
+_KINDS: tuple[Kind, ...] = ("scalars", "text")
+
+
+class _Rows(NamedTuple):
+    run: str
+    rank: int
+    tag: str
+    kind: Kind
+    points: Iterable[tuple[int, float, Any]]  # a text's value is its JSON
+
+
+def run(
+    index: Index,
+    spool: str,
+    runs: Sequence[str],
+    tags: Sequence[str],
+    hidden_too: bool,
+    form: str,
+    output: str,
+) -> None:
+    if not os.path.isdir(index.logdir):
+        raise Refusal(f"there is no log directory {index.logdir}")
+    try:
+        names = _chosen_runs(index, runs, tags)
+    except NotFound as error:
+        raise Refusal(str(error)) from None
+    selection = Selection(hidden_too=hidden_too)
+    on_terminal = output == "-" and sys.stdout.isatty()
+    with click.open_file(output, "wb") as file:
+        if form == "csv":
+            file.write(formats.csv_lines([("run", "rank", "tag", "step", "time", "value", "text")]))
+        for view in catalog.each_run(index, names):
+            for rows in _rows(view, tags, selection):
+                lines = _csv(rows) if form == "csv" else _json_lines(rows)
+                file.write(_for_terminal(lines) if on_terminal else lines)
+    for problem in catalog.file_problems(index):
+        say(problem)
+    if any(each.logdir == index.logdir and not each.alive for each in Spool(spool).journals()):
+        say("some records still wait in the spool: run `caboose sync`, then export again")
+
+
+def _chosen_runs(index: Index, runs: Sequence[str], tags: Sequence[str]) -> list[str]:
+    """Raises NotFound now, before anything is written."""
+    names = []
+    for name in runs:
+        with RunView(index, name) as view:
+            names.append(view.name)
+    names = list(dict.fromkeys(names)) or layout.run_names(index.logdir)
+    if tags:
+        known = {tag for view in catalog.each_run(index, names) for kind in _KINDS for tag in view.tags(kind)}
+        if missing := [tag for tag in tags if tag not in known]:
+            raise NotFound("tag", missing[0], known)
+    return names
+
+
+def _rows(view: RunView, tags: Sequence[str], selection: Selection) -> Iterator[_Rows]:
+    for kind in _KINDS:
+        for tag in (tag for tag in view.tags(kind) if not tags or tag in tags):
+            for rank in view.ranks_with(kind, tag):
+                series = view.series(kind, tag, rank, selection)
+                for block in series.points():
+                    yield _Rows(view.name, rank, tag, kind, formats.point_rows(block))
+                for step, time, key in series.text_places():
+                    yield _Rows(view.name, rank, tag, kind, [(step, time, series.text(key))])
+
+
+def _csv(rows: _Rows) -> bytes:
+    start = formats.spreadsheet_text(rows.run), rows.rank, formats.spreadsheet_text(rows.tag)
+    if rows.kind == "scalars":
+        return formats.csv_lines((*start, *point, "") for point in rows.points)
+    return formats.csv_lines(
+        (*start, step, time, "", formats.text_cell(text)) for step, time, text in rows.points
+    )
+
+
+def _json_lines(rows: _Rows) -> bytes:
+    start = {"run": rows.run, "rank": rows.rank, "tag": rows.tag}
+    scalar = rows.kind == "scalars"
+    return json.Encoder().encode_lines(
+        {
+            **start,
+            "kind": "scalar" if scalar else "text",
+            "step": step,
+            "time": time,
+            "value": value if scalar else Raw(value),
+        }
+        for step, time, value in rows.points
+    )
+
+
+def _for_terminal(lines: bytes) -> bytes:
+    return "\n".join(map(printable, re.split("\r?\n", lines.decode()))).encode()

@@ -1,0 +1,113 @@
+"""`caboose status` and `caboose stop`."""
+
+from __future__ import annotations
+
+import http.client
+import os
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import click
+from msgspec import DecodeError, json
+
+from caboose._guard import printable
+from caboose_sidecar import presence
+from caboose_sidecar.errors import Refusal
+
+_SHOWN_READINGS = (
+    "cpu/percent",
+    "ram/used_gib",
+    "ram/available_gib",
+    "/utilization_percent",
+    "/memory_used_gib",
+)
+
+
+def _nobody_serves(logdir: str) -> str:
+    others = ", ".join(os.fsdecode(card.logdir) for card in presence.find_all())
+    return f"no daemon serves {logdir}" + (f"; --logdir can name one that runs: {others}" if others else "")
+
+
+def stop(logdir: str) -> None:
+    if card := presence.find(logdir):
+        presence.stop(card)
+    click.echo(printable(f"stopped the daemon for {logdir}" if card else _nobody_serves(logdir)))
+
+
+def fetch(url: str) -> bytes:
+    connection = http.client.HTTPConnection(url.removeprefix("http://"), timeout=60)  # and through no proxy
+    try:
+        connection.request("GET", "/status")
+        body = connection.getresponse().read()
+        json.decode(body)["daemon"]
+    except (OSError, http.client.HTTPException) as error:
+        raise Refusal(f"no answer from {url}/status: {error}") from None
+    except (DecodeError, KeyError, TypeError):
+        raise Refusal(f"what answers at {url}/status is not a Caboose daemon") from None
+    finally:
+        connection.close()
+    return body
+
+
+def show(logdir: str, http_address: tuple[str, int] | None = None, as_json: bool = False) -> None:
+    if http_address and http_address[1]:
+        url = "http://{}:{}".format(*http_address)
+    elif card := presence.find(logdir):
+        url = card.url
+    else:
+        raise Refusal(_nobody_serves(logdir))
+    body = fetch(url)
+    if as_json:
+        click.echo(body, nl=False)
+    else:
+        click.echo("\n".join(map(printable, _lines(json.decode(body), url))))
+
+
+def _ago(when: float | None) -> str:
+    if when is None:
+        return "-"
+    seconds = max(time.time() - when, 0)
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit} ago"
+    return f"{seconds:.0f} s ago"
+
+
+def _notes(run: dict[str, Any]) -> str:
+    notes = [f"dropped {count} ({reason})" for reason, count in run["dropped"].items()]
+    return "; ".join(notes + (run["reason"] or "").strip().splitlines()[-1:])[:200]
+
+
+def _lines(status: dict[str, Any], url: str) -> Iterator[str]:
+    hardware = status["hardware"]
+    yield f"Status    {url}/status (pid {status['daemon']['pid']})"
+    yield f"Logdir    {status['logdir']}"
+    readings = (
+        f"{tag.removeprefix('hardware/')} {reading['value']:.1f}"
+        for tag, reading in hardware["readings"].items()
+        if tag.endswith(_SHOWN_READINGS)
+    )
+    yield f"Hardware  {', '.join(readings)}"
+    yield from (
+        f"          {source['detail']}" for source in hardware["sources"].values() if source["state"] != "ok"
+    )
+    yield from (f"Problem   {problem}" for problem in status["daemon"]["problems"])
+    yield ""
+    rows = [
+        (
+            run["name"],
+            run["state"],
+            "-" if run["step"] is None else str(run["step"]),
+            _ago(run["last_seen"]),
+            _notes(run),
+        )
+        for run in status["runs"]
+    ]
+    if not rows:
+        yield "No runs yet."
+        return
+    rows.insert(0, ("RUN", "STATE", "STEP", "LAST SEEN", ""))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()

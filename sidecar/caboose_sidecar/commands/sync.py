@@ -1,0 +1,127 @@
+"""`caboose sync`: deliver the journals that processes left behind."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import time
+from collections.abc import Iterator
+
+import click
+import zmq
+from msgspec import json
+
+from caboose import _places
+from caboose._guard import printable, say
+from caboose._link import connect
+from caboose._protocol import VERSION, Ack, Message
+from caboose_sidecar import presence
+from caboose_sidecar.errors import Refusal
+from caboose_sidecar.ingest.adoption import adopt, directory_of
+from caboose_sidecar.ingest.intake import Intake
+from caboose_sidecar.ingest.journals import Spool, SpooledJournal
+
+_ANSWER_SECONDS = 5.0
+_BUSY_SECONDS = 120.0
+_rounds = itertools.count(1)
+
+
+def run(spool_path: str, logdir: str | None, address: str | None) -> None:
+    spool = Spool(spool_path)
+    delivered, failed = 0, set()
+    for journal in spool.journals():
+        name = directory_of(journal)
+        if not _is_chosen(journal, logdir, address):
+            if journal.logdir is None and not journal.alive:
+                say(f"{name} was logged for {journal.address}: give that as --address to deliver it")
+        elif journal.alive:
+            say(f"{name} is still running, and delivers its own records")
+        elif (name, journal.logdir) not in failed:  # a later attempt must not get there before an earlier
+            try:
+                click.echo(printable(f"delivered {name} to {_deliver(journal, logdir)}"))
+                delivered += 1
+            except (Refusal, OSError) as error:
+                if journal.path.exists():  # else a daemon adopted it first
+                    say(f"cannot deliver {name}: {error}")
+                    failed.add((name, journal.logdir))
+    for refusal in spool.refused.values():
+        say(refusal)
+    if failed or spool.refused:
+        raise Refusal(f"some journals still wait in {spool_path}")
+    if not delivered:
+        click.echo(printable(f"nothing to deliver in {spool_path}"))
+
+
+def _is_chosen(journal: SpooledJournal, logdir: str | None, address: str | None) -> bool:
+    if address is not None and journal.address == address:
+        return True
+    if logdir is not None:
+        return (journal.logdir or journal.named_logdir) == logdir
+    return address is None
+
+
+def _deliver(journal: SpooledJournal, logdir: str | None) -> str:
+    if journal.address and not logdir:
+        try:
+            _ship(journal, journal.address)
+            return journal.address
+        except Refusal as error:
+            if journal.logdir is None:
+                raise Refusal(
+                    f"{error}; start one there, or give --logdir DIR as well as --address"
+                ) from None
+    target = logdir or journal.logdir or journal.named_logdir
+    try:
+        with presence.sole_writer(target, take_over=False), contextlib.closing(Intake(target)) as intake:
+            for _ in adopt(intake, journal, before_end=lambda stream: None):
+                pass
+    except presence.Taken:
+        _ship(journal, _places.derived_address(target))
+    return target
+
+
+def _messages(journal: SpooledJournal) -> Iterator[tuple[Message, bytes]]:
+    def message(offset: int, last: bool) -> Message:
+        dropped = journal.dropped()
+        return Message(
+            VERSION, journal.info, offset, floor, time.time(), last=last, orphan=True, dropped=dropped
+        )
+
+    # Only a hole in the journal raises the floor: a daemon that loses its place must refuse, not skip.
+    floor = end = 0
+    for offset, data in journal.ranges():
+        floor = offset if offset > end else floor
+        yield message(offset, last=False), data
+        end = offset + len(data)
+    yield message(end, last=True), b""
+
+
+def _ship(journal: SpooledJournal, address: str) -> None:
+    """To a running daemon, as the journal's own sender would have, but one message at a time."""
+    deadline = time.monotonic() + _BUSY_SECONDS
+    with zmq.Context() as context, connect(context, address) as socket:
+        socket.set(zmq.SNDTIMEO, int(_ANSWER_SECONDS * 1000))
+        socket.set(zmq.RCVTIMEO, int(_ANSWER_SECONDS * 4000))
+        while journal.path.exists():
+            try:
+                if all(_exchange(socket, *each) for each in _messages(journal)):
+                    journal.delete()
+                    return
+            except zmq.Again:
+                raise Refusal(f"no daemon answers at {address}") from None
+            except FileNotFoundError:  # the daemon has adopted it itself
+                continue
+            if time.monotonic() > deadline:
+                raise Refusal(f"the daemon at {address} stays busy")
+            time.sleep(0.2)
+
+
+def _exchange(socket: zmq.Socket[bytes], message: Message, data: bytes) -> bool:
+    message.round = next(_rounds)
+    socket.send_multipart((json.encode(message), data))
+    while True:
+        ack = json.decode(socket.recv(), type=Ack)
+        if ack.error:
+            raise Refusal(ack.error)
+        if ack.round == message.round and (ack.complete or not ack.accepted or not message.last):
+            return ack.accepted

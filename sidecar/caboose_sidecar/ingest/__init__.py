@@ -1,0 +1,1 @@
+"""From journals to event files, exactly once. One thread owns everything in this package."""

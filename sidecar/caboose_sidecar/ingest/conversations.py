@@ -1,0 +1,128 @@
+"""The daemon's half of the conversation with live senders: what to write, when to fsync, what to answer."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from caboose._protocol import VERSION, Ack, Message
+from caboose_sidecar.ingest.hardware_log import RunHardwareLog
+from caboose_sidecar.ingest.intake import Directory, Intake, Stream
+
+
+@dataclass
+class _Peer:
+    route: bytes = b""
+    round: int = 0
+    flush_asked: int = 0
+    flush_done: int = 0
+    last: bool = False
+    orphan: bool = False
+    drops: dict[str, int] = field(default_factory=dict)
+    resets: int = 0  # of the directory, when the above was taken: a later reset voids it
+    acked_durable: int = 0
+
+    @property
+    def waits(self) -> bool:
+        return self.last or self.flush_asked > self.flush_done
+
+
+class Conversations:
+    def __init__(
+        self, intake: Intake, hardware: RunHardwareLog, url: str, send: Callable[[bytes, Ack], None]
+    ) -> None:
+        self._intake = intake
+        self._hardware = hardware
+        self._url = url
+        self._send = send
+        self._peers: dict[Stream, _Peer] = {}
+
+    @property
+    def someone_waits(self) -> bool:
+        return any(peer.waits for peer in self._peers.values())
+
+    def refuse(self, route: bytes, stream: str, turn: int, error: str | None, received: int = 0) -> None:
+        self._send(route, Ack(VERSION, stream, turn, received=received, error=error))
+
+    def _answer(self, stream: Stream, peer: _Peer, accepted: bool, complete: bool = False) -> None:
+        peer.acked_durable = stream.durable
+        logdir = self._intake.logdir.encode(errors="replace").decode()
+        ack = Ack(
+            version=VERSION,
+            stream=stream.info.id,
+            round=peer.round,
+            accepted=accepted,
+            received=stream.cursor or 0,
+            durable=stream.durable,
+            flush=peer.flush_done,
+            complete=complete,
+            error=None if accepted else self._intake.problems.get(stream.directory.name),
+            logdir=logdir,
+            url=self._url,
+        )
+        self._send(peer.route, ack)
+
+    def receive(self, route: bytes, message: Message, data: bytes) -> None:
+        intake = self._intake
+        stream = intake.stream(message.stream, never_sent=message.first)
+        peer = self._peers.setdefault(stream, _Peer())
+        peer.route, peer.round = route, message.round
+        batch = None
+        with contextlib.suppress(OSError):  # the intake has noted it, and the answer names it
+            batch = intake.take(stream, message.offset, data, message.floor)
+            if not message.orphan:
+                intake.note_alive(stream, message.time)
+        if batch is None or stream.cursor is None:
+            self._void(stream, peer)
+            return
+        peer.flush_asked, peer.last, peer.orphan = message.flush, message.last, message.orphan
+        peer.drops, peer.resets = message.dropped, stream.directory.resets
+        if not message.orphan:
+            self._hardware.observe(stream, batch, message.gpus)
+        self._answer(stream, peer, accepted=True)
+
+    def _void(self, stream: Stream, peer: _Peer) -> None:
+        peer.flush_asked, peer.last, peer.resets = peer.flush_done, False, stream.directory.resets
+        self._answer(stream, peer, accepted=False)
+
+    def settle(self, everything: bool) -> None:
+        """Fsync and acknowledge the directories that someone waits for, or all of them."""
+        for stream in [
+            stream for stream in self._peers if self._intake.streams.get(stream.info.id) is not stream
+        ]:
+            del self._peers[stream]
+            self._hardware.forget(stream)
+        waited_for = {stream.directory for stream, peer in self._peers.items() if peer.waits}
+        for directory in list(self._intake.directories.values()):
+            if everything or directory in waited_for:
+                self._settle(directory)
+
+    def _settle(self, directory: Directory) -> None:
+        intake = self._intake
+        peers = {
+            stream: self._peers[stream] for stream in directory.streams.values() if stream in self._peers
+        }
+        ending = []
+        with contextlib.suppress(OSError):
+            for stream, peer in peers.items():
+                if peer.resets == directory.resets:
+                    intake.note_drops(stream, peer.drops)
+                    if peer.last and self._hardware.ready_to_finish(stream):
+                        self._hardware.finish(stream)
+                        if peer.orphan:
+                            intake.note_killed(stream)
+                        ending.append(stream)
+            if directory.writer.dirty or any(peer.waits for peer in peers.values()):
+                intake.sync(directory)
+        for stream, peer in peers.items():
+            if peer.resets != directory.resets:
+                self._void(stream, peer)
+            elif (
+                stream in ending or peer.flush_asked > peer.flush_done or stream.durable > peer.acked_durable
+            ):
+                peer.flush_done = peer.flush_asked
+                self._answer(stream, peer, accepted=True, complete=stream in ending)
+                if stream in ending:
+                    del self._peers[stream]
+                    intake.release(stream, retired=True)

@@ -1,0 +1,158 @@
+"""A range of journal bytes as events."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from zlib import crc32
+
+import numpy as np
+from msgspec import DecodeError, json
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from caboose import _records
+from caboose._records import FRAME_OVERHEAD, SCALARS_HEAD, U32, Goodbye, Hello, Progress, Record
+from caboose_sidecar.store import other_events
+from caboose_sidecar.store.notes import Missing
+from caboose_sidecar.store.scalar_events import Rows, Template
+from caboose_sidecar.store.stamp import Origin
+
+_CRC_OF_A_WHOLE_FRAME = 0x2144DF1C  # crc32 of any bytes followed by their own crc32
+_CLIENT_FLAGS = _records.LEVEL_BITS | _records.COUNTED
+_FRAME_START = re.compile(rb"(?=...[\0-\4](?:\x01...\0\[|\x02\{))", re.DOTALL)
+_MAX_TEMPLATE_BYTES = 2 << 20
+
+_decode_record = json.Decoder(Record).decode
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A step at which the trainer was at some time."""
+
+    time: float
+    step: int
+    flags: int = 0
+    of_progress: bool = False
+
+
+@dataclass
+class Batch:
+    events: bytes = b""
+    records: int = 0
+    marks: list[Mark] = field(default_factory=list)  # not of every record: of first and highest steps
+    hello: Hello | None = None
+    goodbye: Goodbye | None = None
+
+
+def spans(data: bytes) -> Iterator[tuple[int, int, bool]]:
+    """Start, end and wholeness of each frame, and of each damaged stretch between them."""
+    position, size, length_at = 0, len(data), U32.unpack_from
+    damaged_from = None
+    while position + SCALARS_HEAD.size <= size:
+        end = position + length_at(data, position)[0] + FRAME_OVERHEAD
+        if end <= size and crc32(data[position:end]) == _CRC_OF_A_WHOLE_FRAME:
+            if damaged_from is not None:
+                yield damaged_from, position, False
+                damaged_from = None
+            yield position, end, True
+            position = end
+        else:
+            damaged_from = position if damaged_from is None else damaged_from
+            match = _FRAME_START.search(data, position + 1)
+            position = match.start() if match else size
+    if damaged_from is not None or position < size:
+        yield position if damaged_from is None else damaged_from, size, False
+
+
+class Converter:
+    def __init__(self) -> None:
+        self._templates: dict[bytes, Template] = {}
+        self._template_bytes = 0
+
+    def convert(self, data: bytes, offset: int, origin: Origin) -> Batch:
+        """`data` starts at a frame, at `offset` in its stream. Every byte of it is accounted for."""
+        batch = Batch()
+        events: dict[int, bytes] = {}  # by where their frames start
+        alike: defaultdict[bytes, list[int]] = defaultdict(list)
+        head = b""
+        starts: list[int] = []
+        for start, end, whole in spans(data):
+            if whole and head and data.startswith(head, start):
+                starts.append(start)
+            elif (
+                whole
+                and data[start + U32.size] == _records.SCALARS
+                and (found := self._head(data, start, end))
+            ):
+                head, starts = found, alike[found]
+                starts.append(start)
+            elif whole and (event := _other(data[start:end], offset + end, origin, batch)):
+                events[start] = event
+            else:
+                note = Missing("damaged_bytes", end - start, time=time.time())
+                events[start] = other_events.encode(note, origin, offset + end)
+
+        for head, starts in alike.items():
+            records = self._scalars(data, head, starts, offset, origin, batch)
+            if len(alike) == 1 and not events:
+                batch.events, batch.records = records.tobytes(), len(starts)
+                return batch
+            events.update(zip(starts, records.view(f"V{records.shape[1]}").ravel().tolist(), strict=True))
+        batch.events, batch.records = b"".join(map(events.__getitem__, sorted(events))), len(events)
+        return batch
+
+    def _head(self, data: bytes, start: int, end: int) -> bytes | None:
+        count = SCALARS_HEAD.unpack_from(data, start)[2]
+        head = data[start : max(start, end - U32.size - 8 * count - _records.POINT.size)]
+        try:
+            self._template(head)
+        except (ValueError, DecodeError):
+            return None
+        return head
+
+    def _template(self, head: bytes) -> Template:
+        if (template := self._templates.get(head)) is None:
+            tags = json.decode(head[SCALARS_HEAD.size :], type=list[str])
+            if not tags or len(tags) != SCALARS_HEAD.unpack_from(head)[2]:
+                raise ValueError("the tags do not match the values")
+            if self._template_bytes > _MAX_TEMPLATE_BYTES:
+                self._templates, self._template_bytes = {}, 0
+            template = self._templates[head] = Template(tags)
+            self._template_bytes += len(head) + 100
+        return template
+
+    def _scalars(
+        self, data: bytes, head: bytes, starts: list[int], offset: int, origin: Origin, batch: Batch
+    ) -> NDArray[np.uint8]:
+        template = self._template(head)
+        row = np.dtype(
+            [("flags", "u1"), ("time", "<f8"), ("step", "<i8"), ("values", "<f8", (template.count,))]
+        )
+        row_starts = np.array(starts) + len(head)
+        table = sliding_window_view(np.frombuffer(data, np.uint8), row.itemsize)[row_starts].view(row).ravel()
+        times = np.where(np.isfinite(table["time"]), table["time"], 0)  # a NaN stops TensorBoard's reader
+        steps, flags = table["step"], table["flags"] & _CLIENT_FLAGS
+        for place in {0, int(steps.argmax()), len(steps) - 1}:
+            batch.marks.append(Mark(float(times[place]), int(steps[place]), int(flags[place])))
+        ends = row_starts + (offset + row.itemsize + U32.size)
+        return template.encode(Rows(times, steps, table["values"]), ends, flags, origin)
+
+
+def _other(frame: bytes, end_offset: int, origin: Origin, batch: Batch) -> bytes | None:
+    try:
+        record = _decode_record(frame[U32.size + 1 : -U32.size])
+        record.flags &= _CLIENT_FLAGS
+        event = other_events.encode(record, origin, end_offset)
+    except (ValueError, DecodeError, RecursionError):
+        return None
+    if isinstance(record, Hello):
+        batch.hello = record
+    elif isinstance(record, Goodbye):
+        batch.goodbye = record
+    elif isinstance(record, Progress) and record.moves_step:
+        batch.marks.append(Mark(record.time, record.step, of_progress=True))
+    return event

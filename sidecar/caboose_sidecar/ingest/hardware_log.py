@@ -1,0 +1,198 @@
+"""Writing hardware readings into event files: a run's at its training step, the host's by sample number."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import time
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from caboose._places import pid_space
+from caboose._protocol import GpuView
+from caboose._records import COUNTED, Level
+from caboose_sidecar.hardware.monitor import ENERGY_TAG, HardwareMonitor, Trainer
+from caboose_sidecar.ingest.frames import Batch, Mark
+from caboose_sidecar.ingest.intake import Intake, Stream
+from caboose_sidecar.store import layout, recovery, scalar_events
+from caboose_sidecar.store.scalar_events import Rows, Template
+from caboose_sidecar.store.stamp import HARDWARE, Origin
+from caboose_sidecar.store.summaries import Position
+from caboose_sidecar.store.writer import EventWriter
+
+_HOST = Origin(stream=int.from_bytes(b"hardware", "little"), attempt=1, flags=0)
+_RECENT_SECONDS = 10.0  # today's readings say nothing of a step that is older than this
+_FIRST_SAMPLE_SECONDS = 1.0  # how long a short run's end may wait to be sampled
+
+
+def _event(readings: dict[str, float], step: int, flags: int, offset: int, origin: Origin) -> bytes:
+    rows = Rows(np.array([time.time()]), np.array([step]), np.array([list(readings.values())]))
+    all_flags = np.array([flags | HARDWARE | Level.BATCH], np.uint8)
+    return Template(list(readings)).encode(rows, np.array([offset]), all_flags, origin).tobytes()
+
+
+@dataclass
+class _Watched:
+    since: float = field(default_factory=time.monotonic)
+    position: Position = field(default_factory=Position)
+    first: Mark | None = None
+    resume_step: int | None = None
+    recorded_step: int | None = None
+    due: float = 0.0
+    earlier_energy: float | None = 0.0  # None until it has been read from the files
+    ended_long_ago: bool = False
+
+    def take(self, mark: Mark) -> None:
+        if self.resume_step is not None and mark.step < self.resume_step:
+            return
+        if mark.of_progress:
+            self.position.of_progress = mark.step
+        else:
+            self.position.reach(mark.step, mark.flags)
+        # A resumed script often logs something with no step before its loop. That is not where it is.
+        if self.first is None or (self.first.flags & COUNTED and not mark.flags & COUNTED):
+            self.first = mark
+
+    @property
+    def counted(self) -> bool:
+        return self.position.of_progress is None and self.position.given is None
+
+    @property
+    def has_step(self) -> bool:
+        return self.first is not None and not (self.counted and self.position.step == self.first.step)
+
+
+class RunHardwareLog:
+    def __init__(self, intake: Intake, monitor: HardwareMonitor, interval: float) -> None:
+        self._intake = intake
+        self._monitor = monitor
+        self._interval = interval
+        self._pid_space = pid_space()
+        self._watched: dict[Stream, _Watched] = {}
+
+    def observe(self, stream: Stream, batch: Batch, gpus: GpuView) -> None:
+        if stream.info.helper or (stream.ended and not batch.goodbye and stream not in self._watched):
+            return
+        if stream not in self._watched:
+            self._watched[stream] = _Watched(earlier_energy=0.0 if batch.hello else None)
+        watched = self._watched[stream]
+        pid = stream.info.pid if stream.info.pid_space == self._pid_space else None
+        self._monitor.watch(stream.info.id, Trainer(pid, gpus))
+        if batch.hello:
+            watched.resume_step = batch.hello.resume_step
+        for mark in sorted(batch.marks, key=lambda mark: mark.time):
+            watched.take(mark)
+        if batch.goodbye:
+            watched.ended_long_ago = time.time() - batch.goodbye.time > _RECENT_SECONDS
+
+    def record_due(self) -> None:
+        now = time.monotonic()
+        for stream, watched in list(self._watched.items()):
+            alive = now - stream.heard_at < _RECENT_SECONDS and not stream.ended
+            if alive and now >= watched.due and watched.has_step and self._monitor.sampled(stream.info.id):
+                watched.due = now + self._interval
+                with contextlib.suppress(OSError):  # the intake has noted it
+                    self._record(stream, watched, at_end=False)
+
+    def ready_to_finish(self, stream: Stream) -> bool:
+        watched = self._watched.get(stream)
+        if watched is None or watched.first is None or self._monitor.sampled(stream.info.id):
+            return True
+        return time.monotonic() - watched.since > _FIRST_SAMPLE_SECONDS
+
+    def finish(self, stream: Stream) -> None:
+        try:
+            if (watched := self._watched.get(stream)) and not watched.ended_long_ago:
+                self._record(stream, watched, at_end=True)
+        finally:
+            self.forget(stream)
+
+    def forget(self, stream: Stream) -> None:
+        if self._watched.pop(stream, None):
+            self._monitor.forget(stream.info.id)
+
+    def _owns_directory(self, stream: Stream) -> bool:
+        """An `init` beside a live owner is a helper, unless it resumes. Its steps would cut the curves."""
+        now = time.monotonic()
+        rivals = [
+            each
+            for each in stream.directory.streams.values()
+            if each is stream or (each in self._watched and not each.ended and now - each.heard_at < 5)
+        ]
+        rivals.sort(key=lambda each: each.info.attempt)
+        resumed = [each for each in rivals[1:] if self._watched[each].resume_step is not None]
+        return stream is (resumed[-1] if resumed else rivals[0])
+
+    def _record(self, stream: Stream, watched: _Watched, at_end: bool) -> None:
+        step, first = watched.position.step, watched.first
+        if step is None or first is None or not self._owns_directory(stream):
+            return
+        if not (readings := self._monitor.take_window(stream.info.id)):
+            return
+        if ENERGY_TAG in readings:
+            if watched.earlier_energy is None:
+                watched.earlier_energy = self._recorded_energy(stream)
+            readings[ENERGY_TAG] += watched.earlier_energy
+
+        # Never backwards: TensorBoard takes a lower step for a restart, and drops the curve from there.
+        steps = [step if watched.recorded_step is None else max(step, watched.recorded_step)]
+        if watched.recorded_step is None and first.step < step and time.time() - first.time < _RECENT_SECONDS:
+            steps = [first.step, step] if at_end else [first.step]
+        flags, cursor = COUNTED if watched.counted else 0, self._intake.cursor(stream)
+        self._intake.append(
+            stream, b"".join(_event(readings, at, flags, cursor, stream.origin) for at in steps)
+        )
+        watched.recorded_step = steps[-1]
+
+    @staticmethod
+    def _recorded_energy(stream: Stream) -> float:
+        """What an earlier daemon counted, so that the run's energy does not fall back to nothing."""
+        events = recovery.events_backwards(stream.directory.writer.path, stream.origin, HARDWARE)
+        for _, stamp, payload in itertools.islice(events, 10):
+            tags, rows = scalar_events.decode([payload], stamp)
+            if ENERGY_TAG in tags:
+                return float(rows.values[0, tags.index(ENERGY_TAG)])
+        return 0.0
+
+
+class HostHardwareLog:
+    """Its events' offset is the sample number, so a restart finds that as it finds any cursor."""
+
+    def __init__(self, intake: Intake, monitor: HardwareMonitor, interval: float) -> None:
+        self._intake = intake
+        self._monitor = monitor
+        self._interval = interval
+        self._name = layout.host_directory()
+        self._writer = EventWriter(os.path.join(intake.logdir, self._name))
+        self._earlier_samples: int | None = None
+        self._recorded_samples = 0
+        self._due = time.monotonic() + min(interval, 1.0)
+
+    def record_due(self) -> None:
+        if time.monotonic() >= self._due:
+            self._due = time.monotonic() + self._interval
+            self._record()
+
+    def _record(self) -> None:
+        samples = self._monitor.samples
+        # An idle daemon must not bring back a log directory that its user has deleted.
+        if samples == self._recorded_samples or not os.path.isdir(self._intake.logdir):
+            return
+        try:
+            if self._earlier_samples is None:
+                self._earlier_samples = recovery.stored_offset(self._writer.path, _HOST)
+            if readings := self._monitor.take_host_window():
+                number = self._earlier_samples + samples
+                self._writer.append(_event(readings, number, 0, number, _HOST))
+                self._writer.sync()
+                self._recorded_samples = samples
+            self._intake.problems.pop(self._name, None)
+        except OSError as error:
+            if error.strerror:
+                self._intake.problems[self._name] = f"cannot write {self._writer.path}: {error.strerror}"
+
+    def close(self) -> None:
+        self._record()
+        self._writer.close()

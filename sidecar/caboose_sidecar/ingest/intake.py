@@ -1,0 +1,164 @@
+"""Streams' cursors and their directories' writers: the one path by which anything reaches an event file.
+
+Every event carries its stream's cursor, so data and cursor are one write. After any error a directory's
+cursors are forgotten, and read from its files again.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from caboose._protocol import StreamInfo
+from caboose_sidecar.ingest.frames import Batch, Converter
+from caboose_sidecar.store import layout, other_events, recovery
+from caboose_sidecar.store.notes import Alive, Dropped, Killed, Missing, Note
+from caboose_sidecar.store.stamp import HELPER, Origin
+from caboose_sidecar.store.writer import Deleted, EventWriter
+
+_MAX_REMEMBERED = 20_000
+
+
+@dataclass(eq=False)
+class Directory:
+    name: str
+    writer: EventWriter
+    streams: dict[str, Stream] = field(default_factory=dict)
+    resets: int = 0
+
+
+@dataclass(eq=False)
+class Stream:
+    info: StreamInfo
+    directory: Directory
+    cursor: int | None
+    durable: int = 0
+    ended: bool = False
+    heard_at: float = field(default_factory=time.monotonic)  # the last evidence that its owner lives
+    alive_note_due: float = 0.0
+    noted_drops: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(int(self.info.id, 16), self.info.attempt, HELPER if self.info.helper else 0)
+
+
+class Intake:
+    """Methods that write raise OSError, having noted it in `problems` and reset the directory."""
+
+    def __init__(self, logdir: str, alive_interval: float = 10.0) -> None:
+        self.logdir = logdir
+        self.streams: dict[str, Stream] = {}
+        self.directories: dict[str, Directory] = {}
+        self.problems: dict[str, str] = {}
+        self.written: set[str] = set()  # directories, for whoever keeps the index warm to pop
+        self.records = 0
+        self.retired_at: dict[str, float] = {}  # so that a late message cannot revive a stream
+        self._alive_interval = alive_interval
+        self._converter = Converter()
+
+    def stream(self, info: StreamInfo, never_sent: bool = False) -> Stream:
+        if (stream := self.streams.get(info.id)) is None:
+            name = layout.rank_directory(info.run, info.rank)
+            if name not in self.directories:
+                self.directories[name] = Directory(name, EventWriter(os.path.join(self.logdir, name)))
+            directory = self.directories[name]
+            for other in directory.streams.values():
+                other.alive_note_due = 0.0  # readers tell a helper from a resume by who outlived its start
+            stream = Stream(info, directory, cursor=0 if never_sent else None)
+            self.streams[info.id] = directory.streams[info.id] = stream
+        return stream
+
+    def release(self, stream: Stream, retired: bool) -> None:
+        directory = stream.directory
+        del self.streams[stream.info.id], directory.streams[stream.info.id]
+        if not directory.streams:
+            directory.writer.close()
+            del self.directories[directory.name]
+            self.problems.pop(directory.name, None)
+        if retired:
+            self.retired_at[stream.info.id] = time.time()
+            if len(self.retired_at) > _MAX_REMEMBERED:
+                del self.retired_at[next(iter(self.retired_at))]
+
+    @contextlib.contextmanager
+    def _resetting_on_error(self, directory: Directory) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            directory.writer.close()
+            directory.resets += 1
+            for stream in directory.streams.values():
+                stream.cursor, stream.durable, stream.noted_drops, stream.alive_note_due = None, 0, {}, 0.0
+            if not isinstance(error, Deleted):
+                self.problems[directory.name] = (
+                    f"cannot write {directory.writer.path}: {error.strerror or error}"
+                )
+            raise
+
+    def cursor(self, stream: Stream) -> int:
+        if stream.cursor is None:
+            with self._resetting_on_error(stream.directory):
+                stream.cursor = stream.durable = recovery.stored_offset(
+                    stream.directory.writer.path, stream.origin
+                )
+        return stream.cursor
+
+    def append(self, stream: Stream, events: bytes) -> None:
+        with self._resetting_on_error(stream.directory):
+            stream.directory.writer.append(events)
+        self.written.add(stream.directory.name)
+
+    def take(self, stream: Stream, offset: int, data: bytes, floor: int) -> Batch | None:
+        """Write what is new in `data`. None if bytes before it are still to come."""
+        cursor = self.cursor(stream)
+        if cursor < floor:
+            note = Missing("missing_bytes", floor - cursor, time=time.time())
+            self.append(stream, other_events.encode(note, stream.origin, floor))
+            cursor = stream.cursor = floor
+        if offset > cursor:
+            return None
+        if offset + len(data) <= cursor:
+            return Batch()
+        batch = self._converter.convert(data[cursor - offset :], cursor, stream.origin)
+        self.append(stream, batch.events)
+        stream.cursor = offset + len(data)
+        stream.ended |= batch.goodbye is not None
+        self.records += batch.records
+        return batch
+
+    def _note(self, stream: Stream, note: Note) -> None:
+        self.append(stream, other_events.encode(note, stream.origin, self.cursor(stream)))
+
+    def note_drops(self, stream: Stream, totals: dict[str, int]) -> None:
+        if totals != stream.noted_drops:
+            self._note(stream, Dropped(totals, time=time.time()))
+            stream.noted_drops = totals
+
+    def note_alive(self, stream: Stream, when: float) -> None:
+        stream.heard_at = now = time.monotonic()
+        if now >= stream.alive_note_due and not (stream.ended or stream.info.helper):
+            self._note(stream, Alive(time=when))
+            # An old message, from the queue of a daemon that was frozen, is soon followed by a newer.
+            stream.alive_note_due = now + self._alive_interval - max(time.time() - when, 0)
+
+    def note_killed(self, stream: Stream) -> None:
+        if not (stream.ended or stream.info.helper):
+            self._note(stream, Killed(time=time.time()))
+
+    def sync(self, directory: Directory) -> None:
+        """Make all that was taken durable, and make sure that it is still there."""
+        with self._resetting_on_error(directory):
+            wrote = directory.writer.dirty
+            directory.writer.sync()
+        if wrote:
+            self.problems.pop(directory.name, None)
+        for stream in directory.streams.values():
+            stream.durable = stream.cursor or 0
+
+    def close(self) -> None:
+        for stream in list(self.streams.values()):
+            self.release(stream, retired=False)

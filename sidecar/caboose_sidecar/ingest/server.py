@@ -1,0 +1,197 @@
+"""The ingest thread: the ROUTER socket, the look at the spool, and the clock that drives both."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections.abc import Sequence
+
+import zmq
+from msgspec import DecodeError, Struct, json
+
+from caboose._protocol import MAX_RECORD_BYTES, VERSION, Ack, Message, Versioned
+from caboose_sidecar.hardware.monitor import HardwareMonitor
+from caboose_sidecar.ingest import journals
+from caboose_sidecar.ingest.adoption import Adoptions, directory_of
+from caboose_sidecar.ingest.conversations import Conversations
+from caboose_sidecar.ingest.hardware_log import HostHardwareLog, RunHardwareLog
+from caboose_sidecar.ingest.intake import Intake
+from caboose_sidecar.ingest.journals import Spool, SpooledJournal
+from caboose_sidecar.settings import Settings
+from caboose_sidecar.store.layout import rank_directory
+
+_ROUND_SECONDS = 1.0  # between fsyncs that nobody waits for, and between looks at the spool
+_SLICE_SECONDS = 0.1
+_SILENT_SECONDS = 5.0
+_LAST_ADOPTIONS_SECONDS = 5.0
+
+
+class _StreamId(Struct):
+    id: str
+
+
+class _AnyMessage(Versioned):
+    """What every version of a message has, so that a newer one can be refused to its sender."""
+
+    stream: _StreamId
+    round: int = 0
+
+
+def router(context: zmq.Context[zmq.Socket[bytes]]) -> zmq.Socket[bytes]:
+    socket = context.socket(zmq.ROUTER)
+    socket.set(zmq.LINGER, 200)  # for the last acknowledgements
+    socket.set(zmq.MAXMSGSIZE, MAX_RECORD_BYTES + 4096)
+    socket.set(zmq.RCVHWM, 4)  # a backlog belongs in the trainer's spool, not in this process's memory
+    return socket
+
+
+class IngestServer(threading.Thread):
+    def __init__(
+        self, settings: Settings, socket: zmq.Socket[bytes], monitor: HardwareMonitor, url: str
+    ) -> None:
+        super().__init__(name="ingest", daemon=True)
+        self.intake = Intake(settings.logdir, alive_interval=min(10.0, settings.lost_after / 4))
+        self.busy_at = time.monotonic()  # when there last was a live trainer or an undelivered journal
+        self.turned_at = time.monotonic()
+        self.looked_at = 0.0  # when the latest finished look at the spool began
+        self.refused_messages = 0
+        self._settings = settings
+        self._socket = socket
+        self._spool = Spool(settings.spool)
+        self._hardware = RunHardwareLog(self.intake, monitor, settings.record_interval)
+        self._host = HostHardwareLog(self.intake, monitor, settings.record_interval)
+        self._conversations = Conversations(self.intake, self._hardware, url, self._send)
+        self._adoptions = Adoptions(self.intake, self._hardware.finish)
+        self._first_seen: dict[str, float] = {}
+        self._last_refusal: str | None = None
+        self._next_round = 0.0
+        self._stopping = False
+
+    @property
+    def adopted(self) -> int:
+        return self._adoptions.completed
+
+    def problems(self) -> list[str]:
+        """For any thread."""
+        refusal = [f"a message was refused: {self._last_refusal}"] if self._last_refusal else []
+        return [*self.intake.problems.copy().values(), *self._spool.refused.values(), *refusal]
+
+    def look_soon(self) -> None:
+        self._next_round = 0.0
+
+    def stop(self) -> None:
+        self._stopping = True
+
+    def run(self) -> None:
+        while not self._stopping:
+            now = self.turned_at = time.monotonic()
+            if new_round := now >= self._next_round:
+                self._next_round = now + _ROUND_SECONDS
+                self._look_at_spool()
+                self._let_go_of_silent_streams()
+            self._adoptions.work(_SLICE_SECONDS)
+            self._hardware.record_due()
+            self._host.record_due()
+            self._conversations.settle(everything=new_round)
+            self._receive(self._pause())
+        self._shut_down()
+
+    def _pause(self) -> float:
+        if self._adoptions.ready():
+            return 0.0
+        if self._conversations.someone_waits:
+            return 0.01
+        return min(self._settings.record_interval, 0.1 if self.intake.streams else 0.25)
+
+    def _shut_down(self) -> None:
+        self._receive(0.0)
+        self._conversations.settle(everything=True)
+        # Unbind, then look again: whoever comes later finds no daemon, and starts one once this has gone.
+        self._socket.close()
+        self._look_at_spool()
+        self._adoptions.work(_LAST_ADOPTIONS_SECONDS)
+        self._host.close()
+        self.intake.close()
+
+    def _send(self, route: bytes, ack: Ack) -> None:
+        self._socket.send_multipart((route, json.encode(ack)))
+
+    def _receive(self, wait: float) -> None:
+        if self._socket.poll(int(wait * 1000)):
+            deadline = time.monotonic() + _SLICE_SECONDS
+            with contextlib.suppress(zmq.Again):
+                while time.monotonic() < deadline:
+                    self._handle(self._socket.recv_multipart(zmq.DONTWAIT))
+
+    def _handle(self, frames: Sequence[bytes]) -> None:
+        envelope = None
+        try:
+            route, header, data = frames
+            envelope = json.decode(header, type=_AnyMessage)
+            if envelope.version > VERSION:
+                raise ValueError(
+                    f"the client speaks version {envelope.version}, this daemon {VERSION}: upgrade it"
+                )
+            message = json.decode(header, type=Message)
+            journals.check(message.stream)
+            if not 0 <= message.floor <= message.offset < 1 << 62:
+                raise ValueError("the message's offsets are out of range")
+        except (ValueError, DecodeError, RecursionError) as error:
+            self.refused_messages += 1
+            self._last_refusal = str(error)
+            if envelope:
+                self._conversations.refuse(frames[0], envelope.stream.id, envelope.round, str(error))
+            return
+
+        info = message.stream
+        directory = rank_directory(info.run, info.rank)
+        if info.id not in self.intake.streams and message.time > self.intake.retired_at.get(info.id, 0):
+            # TensorBoard goes by the order in the file, so a dead attempt's rest goes in first.
+            self._look_at_spool(directory, newcomer=info.id)
+            self._adoptions.work(_SLICE_SECONDS)
+        if message.time <= self.intake.retired_at.get(info.id, 0):
+            self._conversations.refuse(route, info.id, message.round, None)
+            return
+        self.busy_at = time.monotonic()
+        if self._adoptions.blocks(directory):
+            self._conversations.refuse(route, info.id, message.round, self.intake.problems.get(directory))
+        else:
+            self._conversations.receive(route, message, data)
+
+    def _is_ours(self, journal: SpooledJournal) -> bool:
+        if journal.address is not None and journal.address == self._settings.address:
+            return True
+        return journal.info.id in self.intake.streams or journal.logdir == self._settings.logdir
+
+    def _look_at_spool(self, only: str | None = None, newcomer: str | None = None) -> None:
+        now, wall_time = time.monotonic(), time.time()
+        found = [each for each in self._spool.journals() if only in (None, directory_of(each))]
+        ours = [each for each in found if each.info.id != newcomer and self._is_ours(each)]
+        if only is None:
+            self._first_seen = {each.info.id: self._first_seen.get(each.info.id, now) for each in ours}
+        for journal in ours:
+            self.busy_at = now
+            if not journal.alive:
+                self._adoptions.add(journal)
+                continue
+            # The lock speaks for a trainer that cannot: one that is frozen, or holds the GIL for minutes.
+            known = journal.info.id in self.intake.streams
+            silent = now - self._first_seen.get(journal.info.id, now) > _SILENT_SECONDS
+            if known or (silent and journal.info.id not in self.intake.retired_at):
+                stream = self.intake.stream(journal.info)
+                if newcomer:
+                    stream.alive_note_due = 0.0
+                with contextlib.suppress(OSError):  # the intake has noted it
+                    self.intake.note_alive(stream, wall_time)
+        if only is None:
+            if any(now - stream.heard_at < _SILENT_SECONDS for stream in self.intake.streams.values()):
+                self.busy_at = now
+            self.looked_at = now
+
+    def _let_go_of_silent_streams(self) -> None:
+        """Their files say `lost` by now. If they return, their cursors are read again."""
+        for stream in list(self.intake.streams.values()):
+            silent = time.monotonic() - stream.heard_at > max(self._settings.lost_after, 2 * _SILENT_SECONDS)
+            if silent and not self._adoptions.blocks(stream.directory.name):
+                self.intake.release(stream, retired=False)

@@ -1,0 +1,67 @@
+"""Taking the daemon's addresses, or saying plainly why not."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+import zmq
+
+from caboose_sidecar.errors import Refusal
+from caboose_sidecar.presence import locked
+
+DEFAULT_HTTP = ("127.0.0.1", 6116)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
+    return socket.create_server((host.strip("[]"), port), family=family, backlog=128)
+
+
+def http_socket(wanted: tuple[str, int] | None, insist: bool) -> tuple[socket.socket, str]:
+    host, port = wanted or DEFAULT_HTTP
+    try:
+        listener = _listen(host, port)
+    except OSError as error:
+        if insist:
+            raise Refusal(f"cannot serve HTTP at {host}:{port}: {os.strerror(error.errno or 0)}") from None
+        host = DEFAULT_HTTP[0]
+        listener = _listen(host, 0)
+    return listener, f"http://{host}:{listener.getsockname()[1]}"
+
+
+def _check_free(path: str) -> None:
+    """ZeroMQ would bind over a live socket, splitting its clients, and would delete a regular file."""
+    if not os.path.lexists(path):
+        return
+    if not stat.S_ISSOCK(os.lstat(path).st_mode):
+        raise Refusal(f"cannot listen at ipc://{path}: a file that is not a socket is there")
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.settimeout(1)
+        if probe.connect_ex(path) == 0:
+            raise Refusal(f"cannot listen at ipc://{path}: address already in use")
+
+
+@contextlib.contextmanager
+def bound(router: zmq.Socket[bytes], address: str) -> Iterator[None]:
+    path = address.removeprefix("ipc://") if address.startswith("ipc://") else None
+    with contextlib.ExitStack() as stack:
+        try:
+            if path:
+                os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
+                stack.enter_context(
+                    locked(f"{path}.lock", f"cannot listen at {address}: address already in use")
+                )
+                _check_free(path)
+            router.set(zmq.IPV6, address.startswith("tcp://["))
+            router.bind(address)
+            if path:
+                stack.callback(Path(path).unlink, missing_ok=True)
+                os.chmod(path, 0o600)
+        except (OSError, zmq.ZMQError) as error:
+            raise Refusal(f"cannot listen at {address}: {os.strerror(error.errno or 0)}") from None
+        yield

@@ -1,0 +1,20 @@
+"""The daemon's settings. `cli` fills them from flags and the environment, and holds their defaults."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Settings:
+    logdir: str
+    address: str | None  # beside the one derived from the log directory
+    http: tuple[str, int] | None  # None for the default, which gives way if it is taken
+    spool: str
+    cache_dir: str
+    sample_interval: float
+    record_interval: float
+    lost_after: float
+    drain_timeout: float
+    idle_exit: float
+    self_started: bool

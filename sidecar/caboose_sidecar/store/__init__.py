@@ -1,0 +1,1 @@
+"""Event files, which are the truth, and the disposable index that answers queries about them."""

@@ -1,0 +1,91 @@
+"""The index: a disposable SQLite cache of one log directory, on local disk.
+
+All its state is in the database, so the daemon's threads and `caboose export` can share it, and deleting
+it at any time costs only the work of reading the event files again.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sqlite3
+import threading
+from collections.abc import Iterable
+
+from caboose._places import digest, make_private
+from caboose_sidecar.store import indexer, layout
+
+_SCHEMA_VERSION = 1  # part of the file's name, so releases never read each other's
+_SCHEMA = """
+PRAGMA page_size = 16384;
+PRAGMA journal_mode = WAL;
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS files (
+    directory TEXT, name BLOB, inode TEXT, position INTEGER, size INTEGER, damaged INTEGER, refusal TEXT,
+    PRIMARY KEY (directory, name));
+CREATE TABLE IF NOT EXISTS streams (
+    directory TEXT, stream TEXT, summary BLOB, PRIMARY KEY (directory, stream));
+CREATE TABLE IF NOT EXISTS series (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, directory TEXT, kind TEXT, tag TEXT, UNIQUE (directory, kind, tag));
+CREATE TABLE IF NOT EXISTS chunks (
+    id INTEGER PRIMARY KEY, series INTEGER, stream TEXT, flags INTEGER, count INTEGER,
+    low_step INTEGER, low_time REAL, high_step INTEGER, first_step INTEGER, first_time REAL, points BLOB);
+CREATE INDEX IF NOT EXISTS chunks_of_series ON chunks (series, stream, flags);
+CREATE TABLE IF NOT EXISTS texts (
+    id INTEGER PRIMARY KEY, series INTEGER, stream TEXT, flags INTEGER, step INTEGER, time REAL, value BLOB);
+CREATE INDEX IF NOT EXISTS texts_of_series ON texts (series, step, time, stream, flags);
+PRAGMA user_version = 1;
+COMMIT;
+"""
+
+
+class Index:
+    def __init__(self, logdir: str, cache_dir: str) -> None:
+        self.logdir = logdir
+        self._cache_dir = cache_dir
+        self._path = os.path.join(cache_dir, f"{digest(logdir)}.v{_SCHEMA_VERSION}.sqlite")
+        self._writing = threading.Lock()  # fairer among threads than SQLite's sleep and retry
+
+    def catch_up(self, directories: Iterable[str]) -> None:
+        with contextlib.closing(self._connect()) as db:
+            for directory in directories:
+                indexer.catch_up(db, self._writing, self.logdir, directory)
+
+    def snapshot(self, directories: Iterable[str]) -> sqlite3.Connection:
+        """A view that stays the same until it is closed, with all that these directories now hold."""
+        directories = list(directories)
+        try:
+            self.catch_up(directories)
+        except sqlite3.DatabaseError as error:
+            if type(error) is not sqlite3.DatabaseError:  # its subclasses do not mean corruption
+                raise
+            self._delete()
+            self.catch_up(directories)
+        db = self._connect()
+        db.execute("BEGIN")
+        db.execute("SELECT 1 FROM files LIMIT 1").fetchall()  # a snapshot begins at its first read
+        return db
+
+    def forget_deleted_directories(self) -> None:
+        with contextlib.closing(self._connect()) as db:
+            known = [name for (name,) in db.execute("SELECT DISTINCT directory FROM files")]
+        self.catch_up(name for name in known if not layout.event_files(os.path.join(self.logdir, name)))
+
+    def _connect(self) -> sqlite3.Connection:
+        make_private(self._cache_dir)
+        # A streamed response is read by one pool thread after another, never by two at once.
+        db = sqlite3.connect(self._path, timeout=60, isolation_level=None, check_same_thread=False)
+        try:
+            db.execute("PRAGMA synchronous = OFF")
+            if not db.execute("PRAGMA user_version").fetchone()[0]:
+                with self._writing:
+                    db.executescript(_SCHEMA)
+        except sqlite3.Error:
+            db.close()
+            raise
+        return db
+
+    def _delete(self) -> None:
+        for suffix in ("", "-wal", "-shm"):
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(self._path + suffix)

@@ -1,0 +1,88 @@
+"""Every record but scalars as an event, written by TensorBoard's own protobuf classes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from msgspec import json
+from tensorboard.compat.proto import types_pb2
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.plugins.custom_scalar import layout_pb2
+from tensorboard.plugins.hparams import plugin_data_pb2
+
+from caboose._records import Config, Hello, LossCharts, Table, Text
+from caboose_sidecar.store import framing, markup
+from caboose_sidecar.store.notes import AnyRecord
+from caboose_sidecar.store.stamp import Origin, stamped
+
+
+def file_start(time: float, new_directory: bool) -> bytes:
+    events = [Event(wall_time=time, file_version="brain.Event:2")]
+    if new_directory:
+        # One of TensorBoard's readers ignores a directory's first START. This keeps a resume's from being it.
+        events.append(Event(wall_time=time, session_log=SessionLog(status=SessionLog.START)))
+    return b"".join(framing.frame(event.SerializeToString()) for event in events)
+
+
+def encode(record: AnyRecord, origin: Origin, offset: int) -> bytes:
+    event = Event(wall_time=record.time, step=record.step)
+    match record:
+        case Text():
+            shown = record.text if record.markdown else markup.verbatim(record.text)
+            _add_string(event, record.shown_as or record.tag, "text", shown.encode())
+        case Table():
+            shown = markup.table(record.columns, record.rows)
+            _add_string(event, record.shown_as or record.tag, "text", shown.encode())
+        case Hello(resume_step=int(resume_step)):
+            event.step = resume_step + 1
+            event.session_log.status = SessionLog.START
+        case Config(hparams=True):
+            _add_hparams(event, record)
+        case LossCharts():
+            _add_string(event, "custom_scalars__config__", "custom_scalars", _loss_layout(record.scopes))
+    payload = stamped(event.SerializeToString(), json.encode(record), origin, offset, record.flags)
+    return framing.frame(payload)
+
+
+def _add_string(event: Any, tag: str, plugin: str, content: bytes) -> None:
+    value = event.summary.value.add(tag=tag)
+    value.metadata.plugin_data.plugin_name = plugin
+    value.tensor.dtype = types_pb2.DT_STRING
+    value.tensor.string_val.append(content)
+
+
+def _flattened(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in config.items():
+        if isinstance(value, dict) and value:
+            yield from _flattened(value, f"{prefix}{key}/")
+        else:
+            yield prefix + key, value
+
+
+def _add_hparams(event: Any, config: Config) -> None:
+    data = plugin_data_pb2.HParamsPluginData()
+    session = data.session_start_info
+    session.start_time_secs = config.time
+    for name, setting in _flattened(config.values):
+        if isinstance(setting, bool):
+            session.hparams[name].bool_value = setting
+        elif isinstance(setting, float) or (isinstance(setting, int) and abs(setting) <= 1 << 53):
+            session.hparams[name].number_value = setting
+        else:
+            text = setting if isinstance(setting, str) else json.encode(setting).decode()
+            session.hparams[name].string_value = text
+    value = event.summary.value.add(tag="_hparams_/session_start_info")
+    value.metadata.plugin_data.plugin_name = "hparams"
+    value.metadata.plugin_data.content = data.SerializeToString()
+    value.tensor.dtype = types_pb2.DT_FLOAT
+    value.tensor.float_val.append(0)
+
+
+def _loss_layout(scopes: list[str]) -> bytes:
+    layout = layout_pb2.Layout()
+    category = layout.category.add(title="Loss components")
+    for scope in scopes:
+        category.chart.add(title=f"{scope}loss").multiline.tag.append(f"^{re.escape(scope)}loss/.*")
+    return bytes(layout.SerializeToString())

@@ -1,0 +1,55 @@
+"""Finding a stream's last event in a directory, by searching its files backwards for the stream's id."""
+
+from __future__ import annotations
+
+import os
+import struct
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from caboose_sidecar.store import framing, layout
+from caboose_sidecar.store import stamp as stamps
+from caboose_sidecar.store.stamp import Origin, Stamp
+from caboose_sidecar.store.writer import fsync_path
+
+_STRIDE = 1 << 20
+
+
+def _stamp_ends(file: BinaryIO, needle: bytes) -> Iterator[int]:
+    """Where stamps that hold `needle` would end, from the last to the first."""
+    for start in range(os.fstat(file.fileno()).st_size // _STRIDE * _STRIDE, -1, -_STRIDE):
+        data = os.pread(file.fileno(), _STRIDE + len(needle) - 1, start)
+        found = len(data)
+        while (found := data.rfind(needle, 0, found + len(needle) - 1)) >= 0:
+            yield start + found - stamps.STREAM_AT + stamps.LAYOUT.size
+
+
+def _event_ending_at(file: BinaryIO, end: int, flags: int) -> tuple[Stamp, bytes] | None:
+    tail = os.pread(file.fileno(), stamps.LAYOUT.size, max(end - stamps.LAYOUT.size, 0))
+    if len(tail) < stamps.LAYOUT.size or not tail.endswith(stamps.MAGIC):
+        return None
+    stamp = Stamp(*stamps.LAYOUT.unpack(tail)[:-2])
+    start = end - stamp.payload_bytes - framing.HEADER_BYTES
+    if start < 0 or stamp.flags & flags != flags:
+        return None
+    record = os.pread(file.fileno(), end + framing.FOOTER_BYTES - start, start)
+    payload = record[framing.HEADER_BYTES : -framing.FOOTER_BYTES]
+    return (stamp, payload) if framing.frame(payload) == record else None
+
+
+def events_backwards(path: str, origin: Origin, flags: int = 0) -> Iterator[tuple[str, Stamp, bytes]]:
+    """The stream's whole events that have all of `flags`, with their files."""
+    needle = struct.pack("<Qq", origin.stream, origin.attempt)
+    for entry in reversed(layout.event_files(path)):
+        with open(entry.path, "rb", buffering=0) as file:
+            for end in _stamp_ends(file, needle):
+                if event := _event_ending_at(file, end, flags):
+                    yield entry.path, *event
+
+
+def stored_offset(path: str, origin: Origin) -> int:
+    """The stream's cursor. It is durable on return, even if its writer died before an fsync."""
+    for file, stamp, _ in events_backwards(path, origin):
+        fsync_path(file)
+        return stamp.offset
+    return 0

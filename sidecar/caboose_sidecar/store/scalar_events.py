@@ -1,0 +1,92 @@
+"""The fast path: many records of the same tags, to and from events, as whole arrays.
+
+An event's bytes differ only in time, step, values, offset, flags and checksum, and none of those changes
+its length: the step is a varint padded to ten bytes, which every protobuf parser accepts.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from google_crc32c import value as crc32c
+from msgspec import json
+from numpy.typing import NDArray
+from tensorboard.compat.proto.event_pb2 import Event
+
+from caboose_sidecar.store import framing
+from caboose_sidecar.store import stamp as stamps
+from caboose_sidecar.store.stamp import Origin, Stamp, varint
+
+_TIME = slice(1, 9)
+_STEP = slice(10, 20)
+_SHIFTS = np.arange(0, 70, 7, dtype=np.uint64)
+_CONTINUES = np.array([0x80] * 9 + [0], dtype=np.uint8)
+
+
+class Rows(NamedTuple):
+    """One row a record, and in `values` one column a tag."""
+
+    times: NDArray[np.float64]
+    steps: NDArray[np.int64]
+    values: NDArray[np.float64]
+
+
+def _bytes(column: NDArray[Any], dtype: str) -> NDArray[np.uint8]:
+    return np.ascontiguousarray(column, dtype).view(np.uint8).reshape(len(column), -1)
+
+
+def _numbers(columns: NDArray[np.uint8], dtype: str) -> NDArray[Any]:
+    return np.ascontiguousarray(columns).view(dtype)
+
+
+class Template:
+    def __init__(self, tags: Sequence[str]) -> None:
+        summary = bytearray()
+        float_starts = []
+        for tag in tags:
+            name = tag.encode()
+            value = b"\x0a" + varint(len(name)) + name + b"\x15" + bytes(4)
+            summary += b"\x0a" + varint(len(value)) + value
+            float_starts.append(len(summary) - 4)
+        start = b"\x09" + bytes(8) + b"\x10" + bytes(10) + b"\x2a" + varint(len(summary))
+        self.count = len(tags)
+        self._event = start + summary
+        self._float_columns = (np.array(float_starts)[:, None] + np.arange(4) + len(start)).ravel()
+        self._shape = int.from_bytes(hashlib.blake2b(json.encode(tags), digest_size=8).digest(), "little") | 1
+
+    def encode(
+        self, rows: Rows, offsets: NDArray[np.int64], flags: NDArray[np.uint8], origin: Origin
+    ) -> NDArray[np.uint8]:
+        """One framed event in each row of the result."""
+        payload = stamps.stamped(self._event, bytes(8 * self.count), origin, 0, 0, self._shape)
+        size = len(payload)
+        blank = np.frombuffer(framing.header(size) + payload + bytes(framing.FOOTER_BYTES), np.uint8)
+        records = np.tile(blank, (len(offsets), 1))
+        payloads = records[:, framing.HEADER_BYTES : -framing.FOOTER_BYTES]
+
+        payloads[:, _TIME] = _bytes(rows.times, "<f8")
+        digits = rows.steps.astype(np.uint64)[:, None] >> _SHIFTS
+        payloads[:, _STEP] = digits.astype(np.uint8) & 0x7F | _CONTINUES
+        with np.errstate(all="ignore"):  # TensorBoard's float32 overflows; the body keeps the true value
+            payloads[:, self._float_columns] = _bytes(rows.values, "<f4")
+        body_end, stamp = size - stamps.FIELD_BYTES, size - stamps.LAYOUT.size
+        payloads[:, body_end - 8 * self.count : body_end] = _bytes(rows.values, "<f8")
+        payloads[:, stamp : stamp + 8] = _bytes(offsets, "<u8")
+        payloads[:, stamp + stamps.FLAGS_AT] |= flags
+
+        each = np.ascontiguousarray(payloads).view(f"V{size}").ravel().tolist()
+        checksums = np.fromiter(map(crc32c, each), np.uint32, len(each))
+        records[:, -framing.FOOTER_BYTES :] = _bytes(framing.mask(checksums), "<u4")
+        return records
+
+
+def decode(payloads: Sequence[bytes], stamp: Stamp) -> tuple[list[str], Rows]:
+    """The tags and rows of events whose stamps differ only in their offset."""
+    tags = [value.tag for value in Event.FromString(payloads[0]).summary.value]
+    table = np.frombuffer(b"".join(payloads), np.uint8).reshape(len(payloads), -1)
+    steps = np.bitwise_or.reduce((table[:, _STEP] & 0x7F).astype(np.uint64) << _SHIFTS, axis=1)
+    body = table[:, -stamps.FIELD_BYTES - stamp.body_bytes : -stamps.FIELD_BYTES]
+    return tags, Rows(_numbers(table[:, _TIME], "<f8").ravel(), steps.astype(np.int64), _numbers(body, "<f8"))

@@ -1,0 +1,81 @@
+"""The two protobuf fields that Caboose adds to an `Event`, and that TensorBoard's readers skip.
+
+    field 1001  the body: the scalars as float64, or any other record as JSON
+    field 1000  the stamp: whose record this is, and how far its stream has been delivered
+
+They come last, and the stamp has a fixed size, so both are found from the payload's end with no parsing.
+Every version's stamp ends in its version and `MAGIC`.
+"""
+
+from __future__ import annotations
+
+import struct
+from typing import NamedTuple
+
+VERSION = 1
+MAGIC = b"\xca\xb0\x05\xe5"
+
+# Beside the level and COUNTED, which are the client's.
+HELPER = 0x08
+HARDWARE = 0x10
+
+# offset, stream, attempt, shape, body bytes, payload bytes, flags, version, magic
+LAYOUT = struct.Struct("<QQqQIIBB4s")
+STREAM_AT = 8
+FLAGS_AT = 40
+_BODY_KEY = b"\xca\x3e"
+_STAMP_KEY = b"\xc2\x3e" + bytes([LAYOUT.size])
+FIELD_BYTES = len(_STAMP_KEY) + LAYOUT.size
+
+
+class Origin(NamedTuple):
+    """What all the events of one stream share."""
+
+    stream: int
+    attempt: int
+    flags: int
+
+
+class Stamp(NamedTuple):
+    offset: int  # in the journal, after this record
+    stream: int
+    attempt: int
+    shape: int  # equal for scalars of equal tags; 0 if the body is JSON
+    body_bytes: int
+    payload_bytes: int
+    flags: int
+
+
+class NewerFormat(Exception):
+    pass
+
+
+def varint(number: int) -> bytes:
+    digits = bytearray()
+    while number > 0x7F:
+        digits.append(number & 0x7F | 0x80)
+        number >>= 7
+    return bytes([*digits, number])
+
+
+def stamped(event: bytes, body: bytes, origin: Origin, offset: int, flags: int, shape: int = 0) -> bytes:
+    start = event + _BODY_KEY + varint(len(body)) + body + _STAMP_KEY
+    sizes = len(body), len(start) + LAYOUT.size
+    flags |= origin.flags
+    return start + LAYOUT.pack(offset, origin.stream, origin.attempt, shape, *sizes, flags, VERSION, MAGIC)
+
+
+def stamp_of(payload: bytes) -> Stamp | None:
+    """None for an event that Caboose did not write."""
+    if len(payload) < FIELD_BYTES or not payload.endswith(MAGIC):
+        return None
+    *fields, version, _ = LAYOUT.unpack_from(payload, len(payload) - LAYOUT.size)
+    if version > VERSION:
+        raise NewerFormat(f"it has events of format {version}, and this Caboose reads up to {VERSION}")
+    stamp = Stamp(*fields)
+    whole = stamp.payload_bytes == len(payload) >= stamp.body_bytes + FIELD_BYTES
+    return stamp if whole else None
+
+
+def body_of(payload: bytes, stamp: Stamp) -> bytes:
+    return payload[-FIELD_BYTES - stamp.body_bytes : -FIELD_BYTES]

@@ -1,0 +1,71 @@
+"""What one stream's events say of it, apart from its series. The index keeps one of these per stream."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from msgspec import Struct, field
+
+from caboose._records import COUNTED, Config, Goodbye, Hello, Progress, Table, Text
+from caboose_sidecar.store.notes import AnyRecord, Dropped, Killed, Missing
+
+
+class Position(Struct):
+    """How far a stream has come. The highest step counts, so a late result for an old one moves nothing."""
+
+    of_progress: int | None = None
+    given: int | None = None
+    counted: int | None = None
+
+    @property
+    def step(self) -> int | None:
+        return next((s for s in (self.of_progress, self.given, self.counted) if s is not None), None)
+
+    def reach(self, step: int, flags: int) -> None:
+        if flags & COUNTED:
+            self.counted = step if self.counted is None else max(step, self.counted)
+        else:
+            self.given = step if self.given is None else max(step, self.given)
+
+
+class StreamSummary(Struct):
+    attempt: int
+    helper: bool
+    first_seen: float = 1e18
+    last_seen: float = 0.0
+    hello: Hello | None = None
+    goodbye: Goodbye | None = None
+    killed_at: float | None = None
+    position: Position = field(default_factory=Position)
+    progress: dict[str, Progress] = {}
+    config: dict[str, Any] = {}
+    dropped: dict[str, int] = {}
+    hardware: dict[str, float] = {}
+    hardware_time: float = 0.0
+
+    def lived(self, first: float, last: float) -> None:
+        self.first_seen = min(self.first_seen, first)
+        self.last_seen = max(self.last_seen, last)
+
+    def take(self, record: AnyRecord) -> None:
+        match record:
+            case Hello():
+                self.hello = record
+            case Goodbye():
+                self.goodbye = record
+            case Text() | Table():
+                self.position.reach(record.step, record.flags)
+            case Progress():
+                self.progress[record.phase] = record
+                if record.moves_step:
+                    self.position.of_progress = record.step
+            case Config():
+                self.config.update(record.values)
+            case Killed():
+                self.killed_at = record.time
+            case Dropped():
+                self.dropped.update(record.totals)
+            case Missing():
+                self.dropped[record.reason] = self.dropped.get(record.reason, 0) + record.count
+        if not isinstance(record, (Killed, Dropped, Missing)):  # those are no sign of life
+            self.lived(record.time, record.time)

@@ -1,0 +1,121 @@
+"""One directory's live event file.
+
+TensorBoard's readers lose whatever follows torn bytes, and two of them never look back at an older file.
+So a file is only appended to, is given up after any error, and its successor's name sorts after all others.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import time
+
+from caboose_sidecar.store import layout
+from caboose_sidecar.store.other_events import file_start
+
+_RIVAL_CHECK_SECONDS = 10.0
+
+
+class Deleted(OSError):
+    """The live file is no longer in the directory."""
+
+
+def _next_name(last: str | None) -> str:
+    stamp = int(time.time())
+    if last and (match := re.match(r"events\.out\.tfevents\.([0-9]{10})(?![0-9])", last)):
+        stamp = max(stamp, int(match[1]) + 1)
+    name = f"events.out.tfevents.{stamp:010}.{layout.host_name()}.{os.getpid()}.caboose"
+    if last is None or name > last:
+        return name
+    # After some other logger's name. Count up, so that names do not grow with each new file.
+    match = re.fullmatch(r"(.*\.caboose-)([0-9]{9})", last, re.DOTALL)
+    return f"{match[1]}{int(match[2]) + 1:09}" if match else f"{last}.caboose-{0:09}"
+
+
+def fsync_path(path: str) -> None:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)
+
+
+class EventWriter:
+    """After an OSError the file is closed, and what was not synced may or may not be in it."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.dirty = False
+        self._fd: int | None = None
+        self._file = ""
+        self._unsynced_directories: list[str] = []
+        self._check_rivals_at = 0.0
+
+    def append(self, events: bytes) -> None:
+        try:
+            if self._fd is not None and time.monotonic() >= self._check_rivals_at:
+                self._yield_to_later_file()
+            self._write(self._open() if self._fd is None else self._fd, events)
+            self.dirty = True
+        except OSError:
+            self.close()
+            raise
+
+    def sync(self) -> None:
+        if self._fd is None:
+            return
+        try:
+            if self.dirty:
+                os.fsync(self._fd)
+            if not (os.path.exists(self._file) and os.path.samestat(os.stat(self._file), os.fstat(self._fd))):
+                raise Deleted(f"{self._file} was deleted")
+            while self._unsynced_directories:
+                with contextlib.suppress(OSError):  # some network and FUSE file systems cannot
+                    fsync_path(self._unsynced_directories.pop())
+            self.dirty = False
+        except OSError:
+            if hasattr(os, "posix_fadvise"):
+                # Pages that failed to reach the disk stay readable, and would pass for stored.
+                with contextlib.suppress(OSError):
+                    os.posix_fadvise(self._fd, 0, 0, os.POSIX_FADV_DONTNEED)
+            self.close()
+            raise
+
+    def close(self) -> None:
+        if self._fd is not None:
+            with contextlib.suppress(OSError):
+                if self.dirty:
+                    os.fsync(self._fd)
+            with contextlib.suppress(OSError):
+                os.close(self._fd)
+        self._fd, self.dirty = None, False
+
+    def _yield_to_later_file(self) -> None:
+        """Another host's daemon may have written here, for an evaluation say."""
+        self._check_rivals_at = time.monotonic() + _RIVAL_CHECK_SECONDS
+        if any(entry.path > self._file for entry in layout.event_files(self.path)):
+            self.sync()
+            self.close()
+
+    def _open(self) -> int:
+        self._unsynced_directories = [self.path]
+        while not os.path.isdir(self._unsynced_directories[-1]):
+            self._unsynced_directories.append(os.path.dirname(self._unsynced_directories[-1]))
+        os.makedirs(self.path, exist_ok=True)
+        existing = layout.event_files(self.path)
+        self._file = os.path.join(self.path, _next_name(existing[-1].name if existing else None))
+        self._fd = os.open(self._file, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o666)
+        self._check_rivals_at = time.monotonic() + _RIVAL_CHECK_SECONDS
+        try:
+            self._write(self._fd, file_start(time.time(), not any(e.stat().st_size for e in existing)))
+        except OSError:
+            os.unlink(self._file)  # or every retry on a full disk would leave an empty file
+            raise
+        return self._fd
+
+    @staticmethod
+    def _write(fd: int, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[os.write(fd, rest) :]
