@@ -6,8 +6,8 @@ import contextlib
 import functools
 import signal
 import sys
-import traceback
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from types import TracebackType
 from typing import ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -38,19 +38,26 @@ def warn_once(key: Hashable, message: str) -> None:
         say("no more warnings will be printed; /status still counts whatever is dropped")
 
 
+def _calls(error: BaseException) -> Iterator[TracebackType]:
+    call = error.__traceback__
+    while call:
+        yield call
+        call = call.tb_next
+
+
 def reraise_if_from_signal_handler(error: BaseException) -> None:
     """A handler runs on whatever stack it interrupts, and what it raises is meant for the trainer."""
     handlers = (signal.getsignal(number) for number in signal.valid_signals())
     codes = {getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers}
-    if any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__)):
+    if any(call.tb_frame.f_code in codes for call in _calls(error)):
         raise error
 
 
 def swallow(error: Exception) -> None:
     """Report a bug in Caboose. Bad input and faults of the surroundings never come here."""
     reraise_if_from_signal_handler(error)
-    frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
-    place = f"{frame.f_code.co_filename}:{line}"
+    *_, call = _calls(error)
+    place = f"{call.tb_frame.f_code.co_filename}:{call.tb_lineno}"
     warn_once(place, f"internal error, ignored: {error!r} at {place}")
 
 

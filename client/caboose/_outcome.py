@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import traceback
 from types import FrameType
 
 from caboose._values import to_text
@@ -18,6 +17,8 @@ def outcome_of(error: BaseException | None) -> Outcome:
         return "finished", None
     if isinstance(error, KeyboardInterrupt):
         return "interrupted", "KeyboardInterrupt"
+    import traceback  # only now, to keep the client's start short
+
     return "failed", to_text("".join(traceback.format_exception(error)))
 
 
@@ -45,5 +46,7 @@ def _multiprocessing_frame() -> FrameType | None:
     process = sys.modules.get("multiprocessing.process")
     if process is None or process.parent_process() is None:
         return None
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    return next((frame for frame in frames if frame.f_code is process.BaseProcess._bootstrap.__code__), None)
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code is not process.BaseProcess._bootstrap.__code__:
+        frame = frame.f_back
+    return frame

@@ -5,9 +5,9 @@ None depends on TMPDIR or XDG_RUNTIME_DIR: schedulers set those per job, and oft
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
+from zlib import crc32
 
 HARDWARE_DIRECTORY = "_hardware"
 RANK_DIRECTORY = re.compile(r"rank-([0-9]+)")
@@ -17,7 +17,9 @@ _LOOPBACK = re.compile(r"localhost|\[::1\]|127(\.(25[0-5]|2[0-4][0-9]|1?[0-9]?[0
 
 
 def digest(text: str) -> str:
-    return hashlib.blake2b(os.fsencode(text), digest_size=8).hexdigest()
+    """Not `hashlib`, which would add a twentieth to the client's start. Nothing here is a secret."""
+    data = os.fsencode(text)
+    return f"{crc32(data):08x}{crc32(data[::-1]):08x}"
 
 
 def real_path(path: str | os.PathLike[str]) -> str:

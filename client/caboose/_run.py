@@ -44,7 +44,7 @@ class Run:
     def _start(self, settings: Settings, is_copy: bool) -> None:
         self._recorder = Recorder(settings, self._stream_opened)
         self._outlet = self._recorder.outlet
-        self._shapes = self._recorder.tags.shapes
+        self._shapes = self._recorder.tags.by_first_key
         self._steps = self._recorder.steps
         self._log_every = settings.log_every
         self._enabled = not settings.disabled
@@ -86,18 +86,16 @@ class Run:
         """Log numbers and strings by tag. A nested mapping flattens with `/`."""
         # The fast path: plain numbers, under tags that were logged together before.
         try:
-            if (
-                type(step) is int
-                and level is _BATCH
-                and type(values) is dict
-                and _all_plain(map(type, numbers := values.values()))
-            ):
-                head, pack = self._shapes[(self._prefix.get(), *values)]
-                if not step % self._log_every:
-                    body = head + pack(_BATCH_FLAGS, time(), step, *numbers)
-                    self._outlet.journal.write(body + _pack_u32(crc32(body)))
-                self._steps.last_given = step
-                return
+            if type(step) is int and level is _BATCH and type(values) is dict:
+                for first in values:  # the cheapest way to a dict's first key
+                    head, pack, count, pick = self._shapes[self._prefix.get()][first]
+                    if count == len(values) and _all_plain(map(type, numbers := pick(values))):
+                        if not step % self._log_every:
+                            body = head + pack(_BATCH_FLAGS, time(), step, *numbers)
+                            self._outlet.journal.write(body + _pack_u32(crc32(body)))
+                        self._steps.last_given = step
+                        return
+                    break
         except (KeyError, ValueError, OverflowError, RuntimeError, struct.error) as error:
             if error.__traceback__ and error.__traceback__.tb_next:
                 reraise_if_from_signal_handler(error)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 from caboose._limits import Limits, Reason
@@ -12,6 +13,10 @@ from caboose._values import to_text
 
 _MAX_CACHED_TAGS = 200_000
 
+_Picker = Callable[[dict[str, Any]], tuple[Any, ...]]
+# A shape, how many keys it has, and what picks their values from a dict.
+_Ready = tuple[bytes, Callable[..., bytes], int, _Picker]
+
 
 def quoted(tag: str) -> str:
     return repr(tag if len(tag) <= 80 else f"{tag[:80]}...")
@@ -19,12 +24,13 @@ def quoted(tag: str) -> str:
 
 class Tags:
     def __init__(self, outlet: Outlet, limits: Limits) -> None:
-        # Under (scope, *keys): only shapes whose every tag was admitted and whose frame is within limits.
-        self.shapes: dict[tuple[str, ...], Shape] = {}
+        # By scope, the latest shape that starts with each key: cheaper to find than by all of its keys.
+        self.by_first_key: dict[str, dict[str, _Ready]] = {}
         self.scalars: set[str] = set()
         self._outlet = outlet
         self._limits = limits
         self._admitted: set[str] = set()
+        self._by_tags: dict[tuple[str, ...], _Ready] = {}
         self._cached_tags = 0
 
     def flatten(
@@ -58,15 +64,21 @@ class Tags:
         return False
 
     def shape(self, prefix: str, tags: Sequence[str]) -> Shape:
-        """The shape of admitted tags, kept under the key that `Run.log` looks for."""
-        key = (prefix, *(tag[len(prefix) :] for tag in tags))
-        if (shape := self.shapes.get(key)) is None:
-            shape = shape_of(tags)
+        """The shape of admitted tags. `Run.log` can use it from now on, if its frames are within limits."""
+        if (ready := self._by_tags.get(key := (prefix, *tags))) is None:
             self.scalars.update(tags)
-            if len(shape[0]) + 8 * len(tags) + 32 <= self._limits.record.value:
-                if self._cached_tags > _MAX_CACHED_TAGS:
-                    self.shapes.clear()
-                    self._cached_tags = 0
-                self.shapes[key] = shape
-                self._cached_tags += len(tags)
-        return shape
+            head, pack = shape_of(tags)
+            keys = [tag[len(prefix) :] for tag in tags]
+            if len(head) + 8 * len(tags) + 32 > self._limits.record.value or len(set(keys)) < len(keys):
+                return head, pack
+            if self._cached_tags > _MAX_CACHED_TAGS:
+                self.by_first_key.clear()
+                self._by_tags, self._cached_tags = {}, 0
+            ready = self._by_tags[key] = (head, pack, len(keys), _picker(keys))
+            self._cached_tags += len(tags)
+        self.by_first_key.setdefault(prefix, {})[tags[0][len(prefix) :]] = ready
+        return ready[:2]
+
+
+def _picker(keys: list[str]) -> _Picker:
+    return itemgetter(*keys) if len(keys) > 1 else lambda values: (values[keys[0]],)

@@ -1,0 +1,34 @@
+import pytest
+from hypothesis import settings
+from support.lab import Lab
+
+from caboose import _guard
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def no_swallowed_errors(monkeypatch):
+    """The guard hides Caboose's bugs from trainers, never from tests. `Lab` checks other processes."""
+    said = []
+    say = _guard.say
+    monkeypatch.setattr(_guard, "_warned", set())
+    monkeypatch.setattr(_guard, "say", lambda message: (said.append(message), say(message)))
+    yield
+    assert not [message for message in said if message.startswith("internal error")]
+
+
+@pytest.fixture
+def lab(tmp_path):
+    lab = Lab(tmp_path)
+    yield lab
+    lab.close()
+
+
+@pytest.fixture(scope="module")
+def shared_lab(tmp_path_factory):
+    """For a module whose tests only read what one daemon holds, or keep to run names of their own."""
+    lab = Lab(tmp_path_factory.mktemp("lab"))
+    yield lab
+    lab.close()

@@ -1,0 +1,1 @@
+"""What the tests share: real daemons and trainers, TensorBoard's readers, and a stand-in for NVML."""
