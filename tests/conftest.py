@@ -1,8 +1,8 @@
 import pytest
 from hypothesis import settings
-from support.lab import Lab
 
 from caboose import _guard
+from support.lab import Lab
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")

@@ -4,6 +4,7 @@ import os
 import signal
 
 import pytest
+
 from support.lab import eventually
 
 COUNT_IN_STAGES = """
@@ -58,7 +59,7 @@ def test_a_self_started_daemon_that_is_killed_is_started_again(lab):
 
     assert lab.card().pid != first
     assert lab.api().scalars("r", "n", history="all") == EVERY_POINT
-    assert trainer.errors.count("logging to") == 1
+    assert trainer.said.count("logging to") == 1
 
 
 def test_a_daemon_killed_again_and_again_under_load_neither_loses_nor_repeats(lab):
@@ -96,7 +97,7 @@ def test_one_value_and_no_close_is_in_the_event_file_when_the_process_has_gone(l
 
     assert lab.journals() == []
     assert "one,0,x,7," in lab.cli("export", "--tag", "x").output
-    assert trainer.errors.startswith(f"caboose: logging to {lab.logdir}/one, status at http://127.0.0.1:")
+    assert trainer.said.startswith(f"caboose: logging to {lab.logdir}/one, status at http://127.0.0.1:")
     assert trainer.warnings == []
 
 
@@ -106,7 +107,7 @@ def test_with_no_daemon_to_be_had_the_script_exits_and_says_where_its_records_wa
         f'run = caboose.init("r"); run.log({{"x": 1}}, step=1); {ending}', {"CABOOSE_ADDRESS": lab.address}
     )
     (journal,) = lab.journals()
-    assert trainer.errors.count(str(journal)) == 1 and "caboose sync" in trainer.errors
+    assert trainer.said.count(str(journal)) == 1 and "caboose sync" in trainer.said
 
     daemon = lab.serve("--address", lab.address)
     daemon.await_state("r", "finished")

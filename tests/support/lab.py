@@ -70,18 +70,18 @@ class Process(subprocess.Popen):
             super().__init__(command, text=True, start_new_session=True, **pipes, **options)
 
     @property
-    def errors(self):
+    def said(self):
         """What it has written to stderr so far."""
         return self._stderr_path.read_text(errors="replace")
 
     @property
     def warnings(self):
-        lines = self.errors.splitlines()
+        lines = self.said.splitlines()
         return [line for line in lines if line.startswith("caboose: ") and "caboose: logging to " not in line]
 
     def hear(self, expected=None):
         line = self.stdout.readline().strip()
-        assert line and expected in (None, line), f"heard {line!r}; stderr: {self.errors}"
+        assert line and expected in (None, line), f"heard {line!r}; stderr: {self.said}"
         return line
 
     def tell(self, word="go"):
@@ -91,7 +91,7 @@ class Process(subprocess.Popen):
     def finish(self, code=0):
         self.stdin.close()
         self.output = self.stdout.read()
-        assert self.wait() == code, f"exit code {self.returncode}; stderr: {self.errors}"
+        assert self.wait() == code, f"exit code {self.returncode}; stderr: {self.said}"
         return self
 
     def sigkill(self):
@@ -199,9 +199,9 @@ class Lab:
 
     def serve(self, *arguments, env=None, **options):
         process = self.spawn([*CABOOSE, "serve", *arguments], env, **options)
-        eventually(lambda: "/status\n" in process.errors or process.poll() is not None)
-        assert process.poll() is None, process.errors
-        return Daemon(process.errors.split("status at ")[1].split("/status")[0], process)
+        eventually(lambda: "/status\n" in process.said or process.poll() is not None)
+        assert process.poll() is None, process.said
+        return Daemon(process.said.split("status at ")[1].split("/status")[0], process)
 
     def card(self):
         """What this log directory's daemon says of itself, or None."""
@@ -239,7 +239,7 @@ class Lab:
                     process.kill()
             time.sleep(0.02)
 
-        outputs = [process.errors for process in self._processes]
+        outputs = [process.said for process in self._processes]
         for logdir in (self.root, self.logdir):
             for path in Path(_places.runtime_directory()).glob(f"{_places.digest(str(logdir))}.*"):
                 if path.suffix == ".log":
