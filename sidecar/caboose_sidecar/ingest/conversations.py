@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from caboose._protocol import VERSION, Ack, Message
+from caboose._values import to_text
 from caboose_sidecar.ingest.hardware_log import RunHardwareLog
 from caboose_sidecar.ingest.intake import Directory, Intake, Stream
 
@@ -43,11 +44,11 @@ class Conversations:
         return any(peer.waits for peer in self._peers.values())
 
     def refuse(self, route: bytes, stream: str, turn: int, error: str | None, received: int = 0) -> None:
-        self._send(route, Ack(VERSION, stream, turn, received=received, error=error))
+        self._send(route, Ack(VERSION, stream, turn, received=received, error=error and to_text(error)))
 
     def _answer(self, stream: Stream, peer: _Peer, accepted: bool, complete: bool = False) -> None:
         peer.acked_durable = stream.durable
-        logdir = self._intake.logdir.encode(errors="replace").decode()
+        problem = None if accepted else self._intake.problems.get(stream.directory.name)
         ack = Ack(
             version=VERSION,
             stream=stream.info.id,
@@ -57,8 +58,8 @@ class Conversations:
             durable=stream.durable,
             flush=peer.flush_done,
             complete=complete,
-            error=None if accepted else self._intake.problems.get(stream.directory.name),
-            logdir=logdir,
+            error=problem and to_text(problem),
+            logdir=to_text(self._intake.logdir),
             url=self._url,
         )
         self._send(peer.route, ack)

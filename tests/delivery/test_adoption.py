@@ -1,0 +1,134 @@
+"""What a dead process left in the spool reaches the event files, once, through a daemon or `caboose sync`."""
+
+import json
+import signal
+
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from support.lab import eventually
+
+KILLED = -signal.SIGKILL
+# Enough for several segments.
+LOG_AND_DIE = """
+    run = caboose.init("r")
+    for step in range(40_000):
+        run.log({"n": step}, step=step)
+        if step == 10_000 and os.environ.get("FLUSH"):
+            tell(run.flush(60)); wait()
+    die()
+"""
+EVERY_POINT = [(step, step) for step in range(40_000)]
+
+
+def exported(lab):
+    rows = map(
+        json.loads,
+        lab.cli("export", "--tag", "n", "--format", "jsonl", "--history", "all").output.splitlines(),
+    )
+    return [(row["step"], row["value"]) for row in rows]
+
+
+@pytest.mark.parametrize("by", ["daemon", "sync"])
+def test_when_trainer_and_daemon_are_both_killed_the_rest_is_delivered_once(lab, by):
+    daemon = lab.serve("--address", lab.address)
+    trainer = lab.start(LOG_AND_DIE, {"CABOOSE_ADDRESS": lab.address, "FLUSH": 1})
+    trainer.hear("True")
+    daemon.process.sigkill()
+    trainer.finish(KILLED)
+    assert len(exported(lab)) == 10_001 and "caboose sync" in lab.cli("export").said
+
+    if by == "sync":
+        assert lab.cli("sync", env={"CABOOSE_LOGDIR": None}).output == f"delivered r to {lab.logdir}\n"
+        assert lab.journals() == [] and lab.card() is None
+    daemon = lab.serve()
+    assert daemon.await_state("r", "killed")["dropped"] == {}
+    assert exported(lab) == EVERY_POINT
+    eventually(lambda: not lab.journals())
+
+
+def test_messages_that_waited_in_a_frozen_daemon_do_not_revive_a_dead_run(lab):
+    daemon = lab.serve("--address", lab.address)
+    trainer = lab.start(
+        LOG_AND_DIE.replace("die()", "time.sleep(1.5); die()"), {"CABOOSE_ADDRESS": lab.address, "FLUSH": 1}
+    )
+    trainer.hear("True")
+    daemon.process.send_signal(signal.SIGSTOP)
+    trainer.finish(KILLED)
+    daemon.process.send_signal(signal.SIGCONT)
+
+    eventually(lambda: not lab.journals() and not daemon.get("/status")["daemon"]["streams"])
+    assert daemon.run("r")["state"] == "killed"
+    assert exported(lab) == EVERY_POINT
+
+
+def test_dead_attempts_are_adopted_oldest_first(lab):
+    for resume_step in (None, 3, 6):
+        source = f"""
+            run = caboose.init("r", resume_step={resume_step})
+            for step in range({(resume_step or 0) + 1}, 10):
+                run.log({{"x": {resume_step or 0}}}, step=step)
+            die()
+        """
+        lab.train(source, {"CABOOSE_ADDRESS": lab.address}, KILLED)
+    assert len(lab.journals()) == 3
+    lab.serve("--address", lab.address)
+    eventually(lambda: not lab.journals())
+
+    points = EventAccumulator(str(lab.logdir / "r")).Reload().Scalars("x")
+    assert [(point.step, point.value) for point in points] == [
+        (step, (step - 1) // 3 * 3) for step in range(1, 10)
+    ]
+
+
+def test_a_daemon_leaves_other_daemons_journals_alone(lab):
+    lab.train(LOG_AND_DIE, {"CABOOSE_ADDRESS": lab.address}, KILLED)
+    other = lab.serve("--logdir", lab.root)
+    lab.train('caboose.init("mine"); die()', {"CABOOSE_LOGDIR": lab.root}, KILLED)
+    other.await_state("mine", "killed")
+    eventually(lambda: len(lab.journals()) == 1)
+    assert [run["name"] for run in other.get("/api/v1/runs")["runs"]] == ["mine"]
+
+
+def test_sync_ships_to_the_address_and_says_what_to_do_when_nothing_answers(lab):
+    env = {"CABOOSE_LOGDIR": None, "CABOOSE_SPOOL": lab.root / "far spool"}
+    lab.train(LOG_AND_DIE, {**env, "CABOOSE_ADDRESS": lab.address}, KILLED)
+    assert f"no daemon answers at {lab.address}" in lab.cli("sync", env=env, code=1).said
+
+    daemon = lab.serve("--address", lab.address)
+    lab.cli("sync", env=env)
+    assert daemon.run("r")["state"] == "killed"
+    assert exported(lab) == EVERY_POINT
+    assert "nothing to deliver" in lab.cli("sync", env=env).output
+
+
+def test_sync_leaves_a_live_trainers_journal(lab):
+    trainer = lab.start('caboose.init("r"); tell(); wait()', {"CABOOSE_ADDRESS": lab.address})
+    trainer.hear()
+    assert "still running" in lab.cli("sync").said
+    assert len(lab.journals()) == 1 and not lab.logdir.exists()
+
+
+def test_a_journal_of_a_newer_format_is_refused_visibly_and_left_alone(lab):
+    lab.train(LOG_AND_DIE, {"CABOOSE_ADDRESS": lab.address}, KILLED)
+    (journal,) = lab.journals()
+    (journal / "stream.json").write_text('{"version": 2}')
+
+    daemon = lab.serve("--address", lab.address)
+    (problem,) = eventually(lambda: daemon.get("/status")["daemon"]["problems"])
+    assert str(journal) in problem and "format 2" in problem
+    assert "format 2" in lab.cli("sync", code=1).said
+    assert lab.journals() == [journal]
+
+
+def test_a_damaged_frame_is_counted_and_its_neighbours_are_kept(lab):
+    lab.train(LOG_AND_DIE, {"CABOOSE_ADDRESS": lab.address}, KILLED)
+    segment = lab.journals()[0] / "0.segment"
+    data = bytearray(segment.read_bytes())
+    data[50_000] ^= 0xFF
+    segment.write_bytes(data)
+
+    run = lab.serve("--address", lab.address).await_state("r", "killed")
+    points = exported(lab)
+    assert list(run["dropped"]) == ["damaged_bytes"]
+    assert len(points) == len(EVERY_POINT) - 1 and set(points) < set(EVERY_POINT)
