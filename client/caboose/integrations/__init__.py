@@ -1,0 +1,1 @@
+"""One module for each framework. Only its user imports it, and it imports only that framework."""

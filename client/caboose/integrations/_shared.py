@@ -1,0 +1,116 @@
+"""What every adapter needs: finding its run, resuming it, and recording how training ended."""
+
+from __future__ import annotations
+
+import os
+import re
+import weakref
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+import caboose
+from caboose._guard import never_raises, warn_once
+from caboose._outcome import outcome_of
+from caboose._places import digest, run_name
+from caboose._run import Run
+from caboose._settings import settle
+from caboose._values import to_text
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# By what they were made for. Another adapter takes one as the current run only if that matches.
+_made_by_adapters: weakref.WeakKeyDictionary[Run, tuple[str | None, str | None]] = weakref.WeakKeyDictionary()
+
+
+def guarded(hook: Callable[P, T]) -> Callable[P, T | None]:
+    """For whatever a framework calls: an error in it must never stop training."""
+    return never_raises(None)(hook)
+
+
+def name_for_directory(directory: str | os.PathLike[str], shared_logdir: bool) -> str:
+    """A name that a resumed job finds again. In a shared log directory, `a/out` and `b/out` differ."""
+    path = os.path.realpath(directory)
+    name = safe_name(os.path.basename(path))
+    return f"{name}-{digest(path)[:6]}" if shared_logdir else name
+
+
+def safe_name(name: object) -> str:
+    """A framework's own name for a run, changed as little as it takes to be one of Caboose's."""
+    try:
+        return run_name(to_text(name))
+    except ValueError:
+        plain = re.sub(r"[^\w.-]+", "_", to_text(name), flags=re.ASCII).replace("tfevents", "tf_events")
+        return f"run-{plain[-200:]}"
+
+
+class Attachment:
+    """An adapter's hold on its run: the one it was given, else the current one, else one of its own.
+
+    Pickled before it opens, it stays unopened, so each worker of a spawned job opens its own rank.
+    """
+
+    def __init__(
+        self, run: Run | None = None, name: str | None = None, logdir: str | os.PathLike[str] | None = None
+    ) -> None:
+        if run is not None and not isinstance(run, Run):
+            raise ValueError(f"run must be what caboose.init returns, not {type(run).__name__}")
+        if run is not None and (name is not None or logdir is not None):
+            raise ValueError("give either a run, or a name and a logdir for a new one")
+        settle(name, logdir, world_size=1)  # a wrong setting raises now, before any training
+        self.run = run
+        self.name = name
+        self.logdir = None if logdir is None else os.fspath(logdir)
+
+    @property
+    def logdir_is_chosen(self) -> bool:
+        """Whether the user has said where records go, so that the framework's own directory is not used."""
+        variables = ("CABOOSE_LOGDIR", "CABOOSE_ADDRESS")
+        return self.logdir is not None or any(os.environ.get(each, "").strip() for each in variables)
+
+    def open(
+        self,
+        *,
+        name: str | None = None,
+        logdir: str | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        resume_step: int | None = None,
+    ) -> Run:
+        """Repeatable. `name` and `logdir` are the framework's, and give way to the user's.
+
+        With `resume_step`, a run that is already open becomes a new attempt, resumed there.
+        """
+        name = self.name or (None if os.environ.get("CABOOSE_RUN", "").strip() else name)
+        logdir = self.logdir if self.logdir_is_chosen else logdir
+        self.run = self.run or self._current(name, logdir)
+        if self.run is None:
+            self.run = caboose.init(
+                name, logdir=logdir, rank=rank, world_size=world_size, resume_step=resume_step
+            )
+            _made_by_adapters[self.run] = name, logdir
+        elif resume_step is not None:
+            self.run.load_state_dict({**self.run.state_dict(), "step": resume_step, "counted": False})
+        if rank is not None and self.run.rank != rank:
+            warn_once(
+                "adapter rank",
+                f"this process is rank {rank}, but its run was opened as rank {self.run.rank}: "
+                "let the adapter make the run, or pass rank= to caboose.init",
+            )
+        return self.run
+
+    def _current(self, name: str | None, logdir: str | None) -> Run | None:
+        run = caboose.current()
+        if run is None or run._is_copy or _made_by_adapters.get(run, (name, logdir)) != (name, logdir):
+            return None
+        return run if self.name is None or run.name == run_name(self.name) else None
+
+    def training_began(self) -> None:
+        """Frameworks skip their last hook after an error, and a script may catch it and exit quietly."""
+        if self.run:
+            self.run._outcome = "failed", "training began and did not reach its end"
+
+    def training_ended(self, error: BaseException | None = None) -> None:
+        """The run stays open, as evaluations follow. Its `close`, or the exit, records this outcome."""
+        if self.run:
+            self.run._outcome = outcome_of(error)
