@@ -25,6 +25,7 @@ def point_rows(points: NDArray[Any]) -> Iterable[tuple[int, float, Any]]:
 
 def spreadsheet_text(text: str) -> str:
     """A spreadsheet would run a cell that starts like a formula. A leading apostrophe keeps it text."""
+    text = text.replace("\0", "\ufffd")  # CSV has no form for it, and Python 3.10's writer raises
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text[:1] in ("\t", "\r") else text
 
 

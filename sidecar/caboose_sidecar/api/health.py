@@ -58,7 +58,9 @@ def status(parts: WithParts) -> Status:
     """Live and recent runs, the hardware, and the daemon's own state."""
     settings, ingest = parts.settings, parts.ingest
     try:
-        runs, problems = _live_and_recent(parts), catalog.file_problems(parts.index)
+        runs, problems = parts.index.repairing(
+            lambda: (_live_and_recent(parts), catalog.file_problems(parts.index))
+        )
     except (OSError, sqlite3.Error) as error:  # this is where a user comes to learn of a full disk
         runs, problems = [], [f"cannot list the runs, with the index in {settings.cache_dir}: {error}"]
     daemon = Daemon(

@@ -1,12 +1,18 @@
-"""The shapes of the answers, as the OpenAPI page shows them."""
+"""The shapes of queries and answers, as the OpenAPI page shows them."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
 
 from caboose_sidecar.hardware.report import HardwareReport
 from caboose_sidecar.store.runs import RunReport
 
 Number = float | Literal["NaN", "Infinity", "-Infinity"]
+
+
+class StrictQuery(BaseModel):
+    model_config = ConfigDict(extra="forbid")  # a misspelt filter must not give a plausible answer
 
 
 @dataclass

@@ -1,39 +1,50 @@
 """Listing runs and their tags."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
+from pydantic import Field
 
 from caboose._values import json_number
-from caboose_sidecar.api.models import ListedRun, NoSuch, Runs, Tags
+from caboose_sidecar.api.models import ListedRun, NoSuch, Runs, StrictQuery, Tags
 from caboose_sidecar.api.parts import WithParts
 from caboose_sidecar.store import catalog, layout
+from caboose_sidecar.store.catalog import RunView
 
 router = APIRouter(tags=["runs"])
 
 
+class RunsQuery(StrictQuery):
+    latest: str | None = Field(None, description="A scalar tag whose last value each run gets.")
+    limit: int = Field(1000, ge=1, le=10_000)
+    after: str = Field("", description="The `next` of the page before.")
+
+
+class TagsQuery(StrictQuery):
+    run: str
+
+
 @router.get("/runs")
-def runs(
-    parts: WithParts,
-    latest: Annotated[str | None, Query(description="A scalar tag whose last value each run gets.")] = None,
-    limit: Annotated[int, Query(ge=1, le=10_000)] = 1000,
-    after: Annotated[str, Query(description="The `next` of the page before.")] = "",
-) -> Runs:
+def runs(parts: WithParts, query: Annotated[RunsQuery, Query()]) -> Runs:
     """The runs, by name."""
-    names = [name for name in layout.run_names(parts.settings.logdir) if name > after]
-    listed = []
-    for view in catalog.each_run(parts.index, names[:limit]):
-        value = None if latest is None else view.last_value(latest)
-        fields = {
-            **vars(view.report(parts.settings.lost_after)),
-            "latest": None if value is None else json_number(value),
-        }
-        listed.append(ListedRun(**fields))
-    return Runs(listed, next=names[limit - 1] if len(names) > limit else None)
+    names = [name for name in layout.run_names(parts.settings.logdir) if name > query.after]
+    page = names[: query.limit]
+
+    def listed(view: RunView) -> ListedRun:
+        value = None if query.latest is None else view.last_value(query.latest)
+        latest: Any = None if value is None else json_number(value)
+        return ListedRun(**vars(view.report(parts.settings.lost_after)), latest=latest)
+
+    found = parts.index.repairing(lambda: list(map(listed, catalog.each_run(parts.index, page))))
+    return Runs(found, next=page[-1] if len(names) > len(page) else None)
 
 
 @router.get("/tags", responses={404: {"model": NoSuch}})
-def tags(parts: WithParts, run: str) -> Tags:
+def tags(parts: WithParts, query: Annotated[TagsQuery, Query()]) -> Tags:
     """The tags of all of a run's ranks."""
-    with catalog.RunView(parts.index, run) as view:
-        return Tags(view.tags("scalars"), view.tags("text"))
+
+    def read() -> Tags:
+        with RunView(parts.index, query.run) as view:
+            return Tags(view.tags("scalars"), view.tags("text"))
+
+    return parts.index.repairing(read)

@@ -1,17 +1,19 @@
 """Scalar and text series, streamed: an answer of any length takes little memory."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from msgspec import json
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BeforeValidator, Field
+from starlette.types import Receive, Scope, Send
 
 from caboose._records import Level
 from caboose_sidecar import formats
-from caboose_sidecar.api.models import NoSuch, Scalars, Texts
+from caboose_sidecar.api.models import NoSuch, Scalars, StrictQuery, Texts
 from caboose_sidecar.api.parts import Parts, WithParts
 from caboose_sidecar.store import reduce
 from caboose_sidecar.store.catalog import RunView
@@ -23,15 +25,14 @@ router = APIRouter(tags=["series"])
 _RESPONSES: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {}}}, 404: {"model": NoSuch}}
 _CSV_HEADER = formats.csv_lines([("step", "time", "value")])
 _SEND_BYTES = 256 << 10
+_HELD_POINTS = 100_000
 
 _any_case = BeforeValidator(lambda text: text.strip().lower() if isinstance(text, str) else text)
 _Step = Annotated[int, Field(ge=LOWEST_STEP, le=HIGHEST_STEP)]
 _Rank = Annotated[int, Field(ge=0)]
 
 
-class _SeriesQuery(BaseModel):
-    model_config = ConfigDict(extra="forbid")  # a misspelt filter must not give a plausible answer
-
+class _SeriesQuery(StrictQuery):
     run: str
     tag: str
     start: _Step | None = Field(None, description="The first step, inclusive.")
@@ -90,10 +91,14 @@ def _scalar_parts(view: RunView, query: ScalarsQuery) -> Iterator[bytes]:
             return reduce.across_ranks((each.points() for each in series), rank)
         return series[0].points()
 
-    few = list(reduce.thinned(whole, query.max_points)) if query.max_points else None
+    def chosen() -> Iterator[Points]:
+        return reduce.thinned(whole, query.max_points) if query.max_points else whole()
+
+    # JSON goes through the points once a column. What is known to be short is worked out only once.
+    few = list(chosen()) if query.max_points and query.max_points <= _HELD_POINTS else None
 
     def blocks() -> Iterable[Points]:
-        return whole() if few is None else few
+        return chosen() if few is None else few
 
     if query.format == "csv":
         return itertools.chain([_CSV_HEADER], map(formats.csv_lines, map(formats.point_rows, blocks())))
@@ -124,11 +129,26 @@ def _text_parts(view: RunView, query: TextQuery) -> Iterator[bytes]:
     return _json_columns(column)
 
 
+class _Stream(StreamingResponse):
+    """Closes its source when the caller hangs up: an open snapshot makes the index's log grow."""
+
+    def __init__(self, source: Generator[bytes, None, None], media_type: str) -> None:
+        first = next(source)  # now, so that a 404 is raised before the headers are sent
+        super().__init__(itertools.chain([first], source), media_type=media_type)
+        self._source = source
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await super().__call__(scope, receive, send)
+        finally:
+            await run_in_threadpool(self._source.close)
+
+
 def _respond(
     parts: Parts, query: _SeriesQuery, answer: Callable[[RunView], Iterator[bytes]]
 ) -> StreamingResponse:
-    def body() -> Iterator[bytes]:
-        with RunView(parts.index, query.run) as view:
+    def body() -> Generator[bytes, None, None]:
+        with parts.index.deleted_if_corrupt(), RunView(parts.index, query.run) as view:
             gathered = bytearray()
             for part in answer(view):
                 gathered += part
@@ -137,10 +157,8 @@ def _respond(
                     gathered.clear()
             yield bytes(gathered)
 
-    rest = body()
-    first = next(rest)  # now, so that a 404 is raised before the headers are sent
     media_type = "text/csv" if query.format == "csv" else "application/json"
-    return StreamingResponse(itertools.chain([first], rest), media_type=media_type)
+    return parts.index.repairing(lambda: _Stream(body(), media_type))
 
 
 @router.get("/scalars", response_model=Scalars, responses=_RESPONSES)

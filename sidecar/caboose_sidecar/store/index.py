@@ -10,19 +10,23 @@ import contextlib
 import os
 import sqlite3
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 from caboose._places import digest, make_private
-from caboose_sidecar.store import indexer, layout
+from caboose_sidecar.store import indexer, layout, stamp
 
-_SCHEMA_VERSION = 1  # part of the file's name, so releases never read each other's
+T = TypeVar("T")
+
+# Part of the file's name: an upgrade starts a new index, and so reads the events that were refused before.
+_VERSION = f"2.{stamp.VERSION}"
 _SCHEMA = """
 PRAGMA page_size = 16384;
 PRAGMA journal_mode = WAL;
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS files (
-    directory TEXT, name BLOB, inode TEXT, position INTEGER, size INTEGER, damaged INTEGER, refusal TEXT,
-    PRIMARY KEY (directory, name));
+    directory TEXT, name BLOB, position INTEGER, last_bytes BLOB, signature TEXT,
+    damaged INTEGER, refusal TEXT, read_error TEXT, PRIMARY KEY (directory, name));
 CREATE TABLE IF NOT EXISTS streams (
     directory TEXT, stream TEXT, summary BLOB, PRIMARY KEY (directory, stream));
 CREATE TABLE IF NOT EXISTS series (
@@ -39,32 +43,49 @@ COMMIT;
 """
 
 
+class Corrupt(sqlite3.DatabaseError):
+    """The index was damaged, and has been deleted."""
+
+
 class Index:
     def __init__(self, logdir: str, cache_dir: str) -> None:
         self.logdir = logdir
         self._cache_dir = cache_dir
-        self._path = os.path.join(cache_dir, f"{digest(logdir)}.v{_SCHEMA_VERSION}.sqlite")
+        self._path = os.path.join(cache_dir, f"{digest(logdir)}.v{_VERSION}.sqlite")
         self._writing = threading.Lock()  # fairer among threads than SQLite's sleep and retry
 
     def catch_up(self, directories: Iterable[str]) -> None:
-        with contextlib.closing(self._connect()) as db:
-            for directory in directories:
-                indexer.catch_up(db, self._writing, self.logdir, directory)
+        self.snapshot(directories).close()
 
     def snapshot(self, directories: Iterable[str]) -> sqlite3.Connection:
         """A view that stays the same until it is closed, with all that these directories now hold."""
-        directories = list(directories)
+        db = self._connect()  # one connection for both, as the file may be deleted between them
         try:
-            self.catch_up(directories)
+            for directory in directories:
+                indexer.catch_up(db, self._writing, self.logdir, directory)
+            db.execute("BEGIN")
+            db.execute("SELECT 1 FROM files LIMIT 1").fetchall()  # a snapshot begins at its first read
+        except BaseException:
+            db.close()
+            raise
+        return db
+
+    @contextlib.contextmanager
+    def deleted_if_corrupt(self) -> Iterator[None]:
+        """Raises Corrupt. Any read can be the first to touch a damaged page, so this goes round them all."""
+        try:
+            yield
         except sqlite3.DatabaseError as error:
             if type(error) is not sqlite3.DatabaseError:  # its subclasses do not mean corruption
                 raise
             self._delete()
-            self.catch_up(directories)
-        db = self._connect()
-        db.execute("BEGIN")
-        db.execute("SELECT 1 FROM files LIMIT 1").fetchall()  # a snapshot begins at its first read
-        return db
+            raise Corrupt(f"{error}; it is now deleted, so try again") from error
+
+    def repairing(self, query: Callable[[], T]) -> T:
+        """The query's result, from a new index if this one proves corrupt."""
+        with contextlib.suppress(Corrupt), self.deleted_if_corrupt():
+            return query()
+        return query()
 
     def forget_deleted_directories(self) -> None:
         with contextlib.closing(self._connect()) as db:
@@ -76,7 +97,7 @@ class Index:
         # A streamed response is read by one pool thread after another, never by two at once.
         db = sqlite3.connect(self._path, timeout=60, isolation_level=None, check_same_thread=False)
         try:
-            db.execute("PRAGMA synchronous = OFF")
+            db.execute("PRAGMA synchronous = NORMAL")  # with OFF, power loss could leave wrong values
             if not db.execute("PRAGMA user_version").fetchone()[0]:
                 with self._writing:
                     db.executescript(_SCHEMA)

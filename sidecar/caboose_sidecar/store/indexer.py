@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sqlite3
 import threading
 from collections import defaultdict
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError as ProtobufError
@@ -21,48 +22,72 @@ from caboose_sidecar.store.stamp import Stamp
 from caboose_sidecar.store.summaries import StreamSummary
 
 _BLOCK_BYTES = 2 << 20
+_IDENTIFYING_BYTES = 64  # takes in a record's stamp and checksum
 _SMALL_CHUNK = 512  # a chunk with fewer points takes in the next ones
 
 _decode_record = json.Decoder(AnyRecord).decode
 
 
 class _FileState(NamedTuple):
-    inode: str
     position: int = 0
-    size: int = 0  # when it was last read to its end
+    # Names and inodes are both reused, so a file is known by its bytes just before `position`.
+    last_bytes: bytes = b""
+    signature: str = ""  # while this stays the same, `last_bytes` need not be compared
     damaged: int = 0
     refusal: str | None = None
+    read_error: str | None = None
+
+
+def _signature(stat: os.stat_result) -> str:
+    return f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns}"
+
+
+def _bytes_before(file: BinaryIO, position: int) -> bytes:
+    count = min(position, _IDENTIFYING_BYTES)
+    return os.pread(file.fileno(), count, position - count)
 
 
 def _known_files(db: sqlite3.Connection, directory: str) -> dict[str, _FileState]:
-    query = "SELECT name, inode, position, size, damaged, refusal FROM files WHERE directory = ?"
+    query = f"SELECT name, {', '.join(_FileState._fields)} FROM files WHERE directory = ?"
     return {os.fsdecode(name): _FileState(*state) for name, *state in db.execute(query, (directory,))}
+
+
+def _has_only_grown(path: str, state: _FileState) -> bool:
+    try:
+        if _signature(os.stat(path)) == state.signature:
+            return True
+        with open(path, "rb", buffering=0) as file:
+            return _bytes_before(file, state.position) == state.last_bytes
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except PermissionError:  # the next read reports it
+        return True
+
+
+def _is_outdated(db: sqlite3.Connection, path: str, directory: str) -> bool:
+    known = _known_files(db, directory)
+    return not all(_has_only_grown(os.path.join(path, name), state) for name, state in known.items())
 
 
 def catch_up(db: sqlite3.Connection, writing: threading.Lock, logdir: str, directory: str) -> None:
     """Up to the sizes that the files have now: a trainer that logs on cannot keep a query waiting."""
     path = os.path.join(logdir, directory)
-    known = _known_files(db, directory)  # before the listing, so that it has no file that is newer
-    try:
-        found = {entry.name: entry.stat() for entry in layout.event_files(path)}
-        if any(
-            name not in found
-            or str(found[name].st_ino) != state.inode
-            or found[name].st_size < state.position
-            for name, state in known.items()
-        ):
-            known = {}
-            with writing, db:
-                db.execute("BEGIN IMMEDIATE")
+    if _is_outdated(db, path, directory):
+        with writing, db:
+            db.execute("BEGIN IMMEDIATE")
+            if _is_outdated(db, path, directory):  # or another query has begun anew, and counts on its work
                 _forget(db, directory)
-        for name, stat in found.items():
-            state = known.get(name)
-            while state is None or state.size < stat.st_size:
+    known = _known_files(db, directory)
+    for entry in layout.event_files(path):
+        with contextlib.suppress(FileNotFoundError):  # deleted meanwhile, which the next call notices
+            stat = entry.stat()
+            position = known.get(entry.name, _FileState()).position
+            while position < stat.st_size:
                 with writing, db:
                     db.execute("BEGIN IMMEDIATE")
-                    state = _read_on(db, path, directory, name, stat)
-    except FileNotFoundError:  # deleted meanwhile, which the next call notices
-        pass
+                    before, position = position, _read_on(db, entry, directory)
+                if position == before:  # an unfinished record, which each later call tries again
+                    break
 
 
 def _forget(db: sqlite3.Connection, directory: str) -> None:
@@ -73,27 +98,26 @@ def _forget(db: sqlite3.Connection, directory: str) -> None:
         db.execute(f"DELETE FROM {table} WHERE directory = ?", (directory,))
 
 
-def _read_on(
-    db: sqlite3.Connection, path: str, directory: str, name: str, stat: os.stat_result
-) -> _FileState:
-    state = _known_files(db, directory).get(name) or _FileState(str(stat.st_ino))
+def _read_on(db: sqlite3.Connection, entry: os.DirEntry[str], directory: str) -> int:
+    """Index one more block, and return the position after it."""
+    old = _known_files(db, directory).get(entry.name, _FileState())
     try:
-        with open(os.path.join(path, name), "rb", buffering=0) as file:
-            block = framing.read_block(file, state.position, _BLOCK_BYTES)
+        with open(entry.path, "rb", buffering=0) as file:
+            block = framing.read_block(file, old.position, _BLOCK_BYTES)
+            last_bytes = _bytes_before(file, block.end)
     except PermissionError as error:
-        # Not saved, so that it is tried again once the permissions are mended.
-        return state._replace(size=stat.st_size, refusal=error.strerror)
-    batch = _Batch(db, directory)
-    batch.take(block.payloads)
-    at_end = block.end == state.position or block.end >= stat.st_size
-    state = state._replace(
-        position=block.end,
-        size=max(stat.st_size, block.end) if at_end else 0,
-        damaged=state.damaged + block.damaged_bytes + batch.unreadable_bytes,
-        refusal=batch.refusal or state.refusal,
-    )
-    db.execute("REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?, ?)", (directory, os.fsencode(name), *state))
-    return state
+        new = old._replace(read_error=error.strerror)
+    else:
+        batch = _Batch(db, directory)
+        batch.take(block.payloads)
+        damaged = old.damaged + block.damaged_bytes + batch.unreadable_bytes
+        new = _FileState(
+            block.end, last_bytes, _signature(entry.stat()), damaged, batch.refusal or old.refusal
+        )
+    if new != old:
+        row = (directory, os.fsencode(entry.name), *new)
+        db.execute("REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+    return new.position
 
 
 class _Batch:

@@ -46,7 +46,10 @@ def rank_directories(logdir: str, run: str) -> dict[int, str]:
     """Those of a run, or of `_hardware/<host>`, that have event files. Empty if there is no such run."""
     if not (is_run_name(run) or is_host_directory(run)) or not os.path.isdir(os.path.join(logdir, run)):
         return {}
-    matches = map(RANK_DIRECTORY.fullmatch, os.listdir(os.path.join(logdir, run)))
+    try:
+        matches = map(RANK_DIRECTORY.fullmatch, os.listdir(os.path.join(logdir, run)))
+    except FileNotFoundError:  # deleted just now
+        return {}
     ranks = sorted({0, *(int(match[1]) for match in matches if match)})
     directories = {rank: rank_directory(run, rank) for rank in ranks}
     return {rank: name for rank, name in directories.items() if event_files(os.path.join(logdir, name))}

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from caboose_sidecar.store.points import Points, in_order
 
@@ -22,6 +23,16 @@ def _last_of_each_step(blocks: Iterable[Points]) -> Iterator[Points]:
             yield ready
     if held is not None:
         yield held
+
+
+def _reduced(
+    values: NDArray[Any], starts: NDArray[Any], counts: NDArray[Any], how: Aggregate
+) -> NDArray[Any]:
+    if how != "mean":
+        return (np.minimum if how == "min" else np.maximum).reduceat(values, starts)
+    means = np.add.reduceat(values, starts) / counts
+    # Dividing first rounds more, but does not overflow where only the sum is too large.
+    return np.where(np.isfinite(means), means, np.add.reduceat(values / np.repeat(counts, counts), starts))
 
 
 def across_ranks(ranks: Iterable[Iterable[Points]], how: Aggregate) -> Iterator[Points]:
@@ -41,8 +52,7 @@ def across_ranks(ranks: Iterable[Iterable[Points]], how: Aggregate) -> Iterator[
         _, starts, counts = np.unique(points["step"], return_index=True, return_counts=True)
         result = points[starts + counts - 1]
         with np.errstate(all="ignore"):
-            reducer = {"mean": np.add, "min": np.minimum, "max": np.maximum}[how]
-            result["value"] = reducer.reduceat(points["value"], starts) / (counts if how == "mean" else 1)
+            result["value"] = _reduced(points["value"], starts, counts, how)
         yield result
 
 

@@ -122,8 +122,9 @@ def run_report(
 
 
 def file_problems(db: sqlite3.Connection) -> list[str]:
-    query = "SELECT directory, damaged, refusal FROM files WHERE damaged OR refusal IS NOT NULL LIMIT 20"
+    query = """SELECT directory, damaged, coalesce(read_error, refusal) AS cause FROM files
+               WHERE damaged OR cause IS NOT NULL LIMIT 20"""
     return [
-        f"an event file in {directory} is not read in full: {refusal or f'{damaged} bytes are damaged'}"
-        for directory, damaged, refusal in db.execute(query)
+        f"an event file in {directory} is not read in full: {cause or f'{damaged} bytes are damaged'}"
+        for directory, damaged, cause in db.execute(query)
     ]

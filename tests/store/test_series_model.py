@@ -1,0 +1,131 @@
+"""Series, rank aggregates and thinning, each against a model made of plain lists."""
+
+import itertools
+import math
+from unittest import mock
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from caboose._records import COUNTED, Hello
+from caboose_sidecar.store import indexer, reduce
+from caboose_sidecar.store.points import POINT, merged
+from caboose_sidecar.store.series import Selection
+from caboose_sidecar.store.stamp import HELPER, Origin
+
+steps = st.integers(-3, 15)
+values = st.integers(-50, 50).map(float) | st.sampled_from([math.nan, math.inf, -math.inf])
+
+
+def flat(blocks):
+    return [point for block in blocks for point in block.tolist()]
+
+
+def in_blocks(points, size):
+    return (np.array(points[start : start + size], POINT) for start in range(0, len(points), size))
+
+
+@given(st.lists(st.lists(st.tuples(steps, st.integers(0, 3).map(float)), min_size=1, max_size=8), max_size=6))
+def test_overlapping_pieces_merge_to_a_stable_sort(places):
+    numbers = itertools.count()
+    pieces = [[(*place, next(numbers)) for place in piece] for piece in sorted(map(sorted, places))]
+
+    assert flat(merged(np.array(piece, POINT) for piece in pieces)) == sorted(itertools.chain(*pieces))
+
+
+batches = st.tuples(st.sampled_from([1, 2, 3, 3 | COUNTED]), st.lists(steps, min_size=1, max_size=5))
+attempts = st.tuples(st.sampled_from(["helper", None]) | st.integers(0, 15), st.lists(batches, max_size=4))
+selections = st.fixed_dictionaries(
+    {},
+    optional={
+        "start": steps,
+        "end": steps,
+        "since": st.integers(0, 30),
+        "level": st.integers(1, 3),
+        "hidden_too": st.booleans(),
+    },
+)
+
+
+@given(st.lists(attempts, min_size=1, max_size=4), selections, st.sampled_from([1, 4, 512]), st.data())
+def test_attempts_in_any_order_of_arrival_give_the_models_series(new_store, attempts, chosen, chunk, data):
+    store, clock, selection = new_store(), itertools.count(1), Selection(**chosen)
+    visible, writes = [], []
+    for number, (resume, batches) in enumerate(attempts, 1):
+        origin = Origin(number, next(clock) * 10**9, HELPER if resume == "helper" else 0)
+        resume_step = resume if isinstance(resume, int) else None
+        events = [store.record(Hello("host", 1, 1, resume_step, time=origin.attempt / 1e9), origin)]
+        own = []
+        for flags, batch in batches:
+            points = [(step, time := next(clock), time / 3) for step in batch]
+            events.append(store.events(points, origin, flags))
+            own += [(point, flags) for point in points]
+        writes.append(events)
+        if resume != "helper" and not selection.hidden_too:
+            given_steps = [point[0] for point, flags in own if not flags & COUNTED]
+            hidden_from = min([*given_steps[:1], math.inf if resume is None else resume + 1])
+            visible = [each for each in visible if each[0][0] < hidden_from]
+        visible += own
+
+    with mock.patch.object(indexer, "_SMALL_CHUNK", chunk):
+        for events in itertools.chain(*data.draw(st.permutations(writes))):
+            store.append(events)
+            if data.draw(st.booleans()):
+                store.index.catch_up(["r"])
+        store.index.catch_up(["r"])
+
+    expected = sorted(
+        (step, time, value)
+        for (step, time, value), flags in visible
+        if selection.start <= step <= selection.end
+        and time >= selection.since
+        and flags & 3 <= selection.level
+    )
+    assert store.points(**chosen) == expected
+    with store.view() as view:
+        last = view.series("scalars", "x", 0, selection).last_value()
+    assert last == (expected[-1][2] if expected else None)
+
+
+@pytest.mark.parametrize("how", ["mean", "min", "max"])
+@given(st.lists(st.lists(st.tuples(steps, values), max_size=12), min_size=1, max_size=4), st.integers(1, 5))
+def test_an_aggregate_counts_each_ranks_last_point_of_a_step(how, logged, block_size):
+    clock = itertools.count()
+    ranks = [sorted((step, next(clock), value) for step, value in rank) for rank in logged]
+    lasts = [{step: (time, value) for step, time, value in rank} for rank in ranks]
+    expected = []
+    for step in sorted(set().union(*lasts)):
+        times, numbers = zip(*(last[step] for last in lasts if step in last), strict=True)
+        reduced = {"mean": sum(numbers) / len(numbers), "min": min(numbers), "max": max(numbers)}[how]
+        expected.append((step, max(times), math.nan if any(map(math.isnan, numbers)) else reduced))
+
+    found = flat(reduce.across_ranks([in_blocks(rank, block_size) for rank in ranks], how))
+
+    np.testing.assert_array_equal(found, expected)
+
+
+def test_a_mean_of_huge_values_stays_finite():
+    ranks = [in_blocks([(0, 0, 1.5e308)], 1) for _ in range(2)]
+    assert flat(reduce.across_ranks(ranks, "mean")) == [(0, 0, 1.5e308)]
+
+
+@given(st.lists(values | st.floats(-1, 1), max_size=80), st.integers(3, 30), st.integers(1, 20))
+def test_thinning_keeps_the_extremes_and_a_non_finite_point_whatever_the_blocks(numbers, most, block_size):
+    points = [(step, step, value) for step, value in enumerate(numbers)]
+
+    kept = flat(reduce.thinned(lambda: in_blocks(points, block_size), most))
+
+    kept_steps = [step for step, _, _ in kept]
+    assert len(kept) <= most and kept_steps == sorted(set(kept_steps))
+    np.testing.assert_array_equal(kept, [points[step] for step in kept_steps])
+    np.testing.assert_array_equal(kept, flat(reduce.thinned(lambda: in_blocks(points, 1000), most)))
+    if len(points) <= most:
+        assert len(kept) == len(points)
+    elif most >= 5:
+        assert (kept_steps[0], kept_steps[-1]) == (0, len(points) - 1)
+    kept_numbers = [value for _, _, value in kept]
+    if finite := list(filter(math.isfinite, numbers)):
+        assert min(finite) in kept_numbers and max(finite) in kept_numbers
+    assert all(map(math.isfinite, kept_numbers)) == all(map(math.isfinite, numbers))
