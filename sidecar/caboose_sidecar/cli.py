@@ -35,11 +35,25 @@ def _http_address(text: str) -> tuple[str, int]:
     )
 
 
-def _option(flag: str, parse: Any, metavar: str, help: str, default: Any = None) -> Callable[[Any], Any]:
+def _with_its_reason(parse: Callable[[str], Any]) -> Callable[[str], Any]:
+    """Some releases of click answer a ValueError with the wrong value alone."""
+
+    def convert(text: str) -> Any:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+
+    return convert
+
+
+def _option(
+    flag: str, parse: Callable[[str], Any], metavar: str, help: str, default: Any = None
+) -> Callable[[Any], Any]:
     variable = "CABOOSE_" + flag.removeprefix("--").replace("-", "_").upper()
     return click.option(
         flag,
-        type=parse,
+        type=_with_its_reason(parse),
         metavar=metavar,
         help=help,
         default=default,
@@ -88,7 +102,7 @@ def serve(**options: Any) -> None:
 @caboose.command()
 @_logdir
 @_option("--http", _http_address, "HOST:PORT", "Ask here, not the log directory's daemon.")
-@click.option("--json", "as_json", is_flag=True, help="Print /status as it is.")
+@click.option("--json", "as_json", is_flag=True, help="Print /status as JSON.")
 def status(logdir: str, http: tuple[str, int] | None, as_json: bool) -> None:
     """Show the daemon's URL, its runs and the hardware."""
     from caboose_sidecar.commands import status

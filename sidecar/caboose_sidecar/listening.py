@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import socket
 import stat
@@ -42,7 +43,7 @@ def _check_free(path: str) -> None:
         raise Refusal(f"cannot listen at ipc://{path}: a file that is not a socket is there")
     with socket.socket(socket.AF_UNIX) as probe:
         probe.settimeout(1)
-        if probe.connect_ex(path) == 0:
+        if probe.connect_ex(path) not in (errno.ECONNREFUSED, errno.ENOENT):  # only these mean nobody's
             raise Refusal(f"cannot listen at ipc://{path}: address already in use")
 
 

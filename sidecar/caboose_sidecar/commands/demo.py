@@ -105,7 +105,8 @@ def _train(run: caboose.Run, steps: int) -> None:
 
 def run(logdir: str, steps: int) -> None:
     check_writable("log directory", logdir)
-    os.environ.pop("CABOOSE_ADDRESS", None)  # the demo is about this log directory's own daemon
+    for variable in ("CABOOSE_ADDRESS", "CABOOSE_DISABLED"):  # the demo shows this log directory's own daemon
+        os.environ.pop(variable, None)
     # The run lasts seconds, so a daemon that it starts records more often than usual.
     os.environ.setdefault("CABOOSE_SAMPLE_INTERVAL", "0.25")
     os.environ.setdefault("CABOOSE_RECORD_INTERVAL", "0.5")

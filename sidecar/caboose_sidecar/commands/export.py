@@ -43,19 +43,20 @@ def run(
     if not os.path.isdir(index.logdir):
         raise Refusal(f"there is no log directory {index.logdir}")
     try:
-        names = _chosen_runs(index, runs, tags)
+        names = index.repairing(lambda: _chosen_runs(index, runs, tags))
     except NotFound as error:
         raise Refusal(str(error)) from None
     selection = Selection(hidden_too=hidden_too)
     on_terminal = output == "-" and sys.stdout.isatty()
-    with click.open_file(output, "wb") as file:
+    with index.deleted_if_corrupt(), click.open_file(output, "wb") as file:
         if form == "csv":
             file.write(formats.csv_lines([("run", "rank", "tag", "step", "time", "value", "text")]))
         for view in catalog.each_run(index, names):
             for rows in _rows(view, tags, selection):
                 lines = _csv(rows) if form == "csv" else _json_lines(rows)
                 file.write(_for_terminal(lines) if on_terminal else lines)
-    for problem in catalog.file_problems(index):
+        file.flush()  # here, where a closed pipe or a full disk is handled, and not at exit
+    for problem in index.repairing(lambda: catalog.file_problems(index)):
         say(problem)
     if any(each.logdir == index.logdir and not each.alive for each in Spool(spool).journals()):
         say("some records still wait in the spool: run `caboose sync`, then export again")
@@ -68,10 +69,11 @@ def _chosen_runs(index: Index, runs: Sequence[str], tags: Sequence[str]) -> list
         with RunView(index, name) as view:
             names.append(view.name)
     names = list(dict.fromkeys(names)) or layout.run_names(index.logdir)
-    if tags:
-        known = {tag for view in catalog.each_run(index, names) for kind in _KINDS for tag in view.tags(kind)}
-        if missing := [tag for tag in tags if tag not in known]:
-            raise NotFound("tag", missing[0], known)
+    # With no tags to check, this still finds a damaged index while it is early enough to start again.
+    views = catalog.each_run(index, names)
+    found = {tag for view in views for kind in _KINDS for tag in view.tags(kind)}
+    if missing := [tag for tag in tags if tag not in found]:
+        raise NotFound("tag", missing[0], found)
     return names
 
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import http.client
+import json
 import os
 import time
 from collections.abc import Iterator
 from typing import Any
 
 import click
-from msgspec import DecodeError, json
 
 from caboose._guard import printable
 from caboose_sidecar import presence
@@ -35,19 +35,19 @@ def stop(logdir: str) -> None:
     click.echo(printable(f"stopped the daemon for {logdir}" if card else _nobody_serves(logdir)))
 
 
-def fetch(url: str) -> bytes:
+def _fetch(url: str) -> dict[str, Any]:
     connection = http.client.HTTPConnection(url.removeprefix("http://"), timeout=60)  # and through no proxy
     try:
         connection.request("GET", "/status")
-        body = connection.getresponse().read()
-        json.decode(body)["daemon"]
+        status: dict[str, Any] = json.loads(connection.getresponse().read())
+        status["daemon"]
     except (OSError, http.client.HTTPException) as error:
         raise Refusal(f"no answer from {url}/status: {error}") from None
-    except (DecodeError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError):
         raise Refusal(f"what answers at {url}/status is not a Caboose daemon") from None
     finally:
         connection.close()
-    return body
+    return status
 
 
 def show(logdir: str, http_address: tuple[str, int] | None = None, as_json: bool = False) -> None:
@@ -57,11 +57,11 @@ def show(logdir: str, http_address: tuple[str, int] | None = None, as_json: bool
         url = card.url
     else:
         raise Refusal(_nobody_serves(logdir))
-    body = fetch(url)
+    status = _fetch(url)
     if as_json:
-        click.echo(body, nl=False)
+        click.echo(json.dumps(status, indent=2))  # as ASCII, which leaves a terminal nothing to act on
     else:
-        click.echo("\n".join(map(printable, _lines(json.decode(body), url))))
+        click.echo("\n".join(map(printable, _lines(status, url))))
 
 
 def _ago(when: float | None) -> str:
