@@ -6,6 +6,9 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec import structs
+
+from caboose._process import process
 from caboose._records import Level
 from caboose._run import Run
 from caboose._settings import settle
@@ -54,7 +57,8 @@ def log(values: Mapping[Any, Any], step: int | None = None, *, level: Level = Le
 
 
 def _make_current() -> Run:
-    candidate = Run(settle(lenient=True).stamped())
+    # After the exit handler nothing would close it, and an owner with no goodbye counts as killed.
+    candidate = Run(structs.replace(settle(lenient=True), helper=process.exited).stamped())
     run = _current.setdefault(0, candidate)
     if run is candidate:
         run._open(None)

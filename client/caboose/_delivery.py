@@ -87,6 +87,7 @@ class Delivery:
         if ack.logdir and ack.logdir != self._logdir:
             self._meet(ack)
         self.durable = max(self.durable, ack.durable)
+        stream.journal.tidy(self.durable)  # first, so that a full spool has room once a flush returns
         stream.flush_done = max(stream.flush_done, ack.flush)
         if ack.accepted:
             self.received = max(self.durable, ack.received)

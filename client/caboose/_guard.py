@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import signal
 import sys
 from collections.abc import Callable, Hashable, Iterator
-from types import TracebackType
+from types import FrameType, TracebackType
 from typing import ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -24,18 +23,25 @@ def printable(text: str) -> str:
 
 def say(message: str) -> None:
     # Not `warnings`, which a filter can turn into exceptions, nor `logging`, which the trainer owns.
-    with contextlib.suppress(Exception):
+    try:
         sys.stderr.write(f"caboose: {printable(message)}\n")
         sys.stderr.flush()
+    except Exception as error:
+        reraise_if_from_signal_handler(error)
 
 
 def warn_once(key: Hashable, message: str) -> None:
-    if key in _warned or len(_warned) >= _MAX_WARNINGS:
-        return
-    _warned.add(key)
-    say(message)
-    if len(_warned) == _MAX_WARNINGS:
-        say("no more warnings will be printed; /status still counts whatever is dropped")
+    if key not in _warned:
+        _warned.add(key)
+        say(message)
+
+
+def warn_of_tag(key: Hashable, message: str) -> None:
+    """Tags are without number, so only these warnings are capped: they must not crowd out an outage's."""
+    if len(_warned) < _MAX_WARNINGS:
+        warn_once(key, message)
+    elif key not in _warned:
+        warn_once("tags", "no more warnings about tags; /status still counts whatever is dropped")
 
 
 def _calls(error: BaseException) -> Iterator[TracebackType]:
@@ -45,11 +51,22 @@ def _calls(error: BaseException) -> Iterator[TracebackType]:
         call = call.tb_next
 
 
+def _was_handed(callee: FrameType, caller: FrameType) -> bool:
+    """A handler is called with the frame that it interrupts, even one that has since removed itself."""
+    for value in list(callee.f_locals.values()):
+        if value is caller or (type(value) is tuple and value and value[-1] is caller):
+            return True
+    return False
+
+
 def reraise_if_from_signal_handler(error: BaseException) -> None:
     """A handler runs on whatever stack it interrupts, and what it raises is meant for the trainer."""
+    frames = [call.tb_frame for call in _calls(error)]
+    if len(frames) < 2:
+        return
     handlers = (signal.getsignal(number) for number in signal.valid_signals())
     codes = {getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers}
-    if any(call.tb_frame.f_code in codes for call in _calls(error)):
+    if any(frame.f_code in codes for frame in frames[1:]) or any(map(_was_handed, frames[1:], frames)):
         raise error
 
 

@@ -22,7 +22,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from caboose._guard import warn_once
+from caboose._guard import reraise_if_from_signal_handler, warn_once
 from caboose._records import FRAME_OVERHEAD, U32
 from caboose._spool import SEGMENT_HEADER, SEGMENT_MAGIC, map_new_file
 
@@ -89,14 +89,17 @@ class Segment:
                 while position + U32.size <= self.size and (n := U32.unpack_from(self._map, position)[0]):
                     position += n + FRAME_OVERHEAD
                 self._sealed_at = position
-        except ValueError:  # unmapped, which only a sealed segment is
+        except ValueError as error:  # unmapped, which only a sealed segment is
+            reraise_if_from_signal_handler(error)
             position = 0
         return self.base + int(self._sealed_at or position) - SEGMENT_HEADER.size
 
     def seal(self) -> int:
         self.end  # noqa: B018 - notes the boundary
-        with contextlib.suppress(ValueError):
+        try:
             self._seek(0, os.SEEK_END)
+        except ValueError as error:  # unmapped, so sealed already
+            reraise_if_from_signal_handler(error)
         return self.end
 
     def read(self, start: int, end: int) -> bytes:
@@ -142,7 +145,8 @@ class Journal:
         while True:
             try:
                 segment.write(frame)
-            except ValueError:
+            except ValueError as error:
+                reraise_if_from_signal_handler(error)
                 if 0 not in segment.successor and not self._extend(segment, len(frame), force):
                     return False
                 if (successor := segment.successor[0]) is None:
@@ -187,6 +191,7 @@ class Journal:
             try:
                 return Segment(f"{self._directory}/{next(self._numbers)}.segment", size)
             except OSError as error:
+                reraise_if_from_signal_handler(error)  # an alarm's TimeoutError is an OSError
                 self._retry_disk_at = time.monotonic() + 1
                 warn_spool_unusable(self._directory, error)
         return Segment(None, size) if force or held["memory"] + size <= MEMORY_BYTES else None
@@ -225,10 +230,17 @@ class Journal:
                 self._head = segment
             else:
                 segment.unmap()
+        if self.end()[1]:
+            self._free_spares()
+
+    def _free_spares(self) -> None:
+        while spare := self._take_spare(0):
+            spare.free()
 
     def free(self) -> None:
-        for segment in (*self.segments(), *self._spares):
+        for segment in self.segments():
             segment.free()
+        self._free_spares()
 
 
 def warn_spool_unusable(path: str, error: OSError) -> None:

@@ -27,16 +27,17 @@ class Reason(enum.IntEnum):
 class Limit:
     """One limit, read from its environment variable. It prints as a user should see it in a warning."""
 
-    def __init__(self, variable: str, default: int, most: int = 1 << 60) -> None:
+    def __init__(self, variable: str, default: int, least: int = 1, most: int = 1 << 60) -> None:
         self.variable = variable
         self.value = default
         if text := os.environ.get(variable, "").strip():
-            match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([kmg]?)i?b?", re.sub("[_,]", "", text.lower()))
+            match = re.fullmatch(r"(\d{1,30}(?:\.\d+)?)\s*([kmg]?)i?b?", re.sub("[_,]", "", text.lower()))
             value = int(float(match[1]) * _UNITS[match[2]]) if match else 0
-            if 1 <= value <= most:
+            if least <= value <= most:
                 self.value = value
             else:
-                warn_once(variable, f"{variable}={text!r} is not a number from 1 to {most}; using {default}")
+                problem = f"is not a number from {least} to {most}"
+                warn_once(variable, f"{variable}={text!r} {problem}; using {default}")
 
     def __str__(self) -> str:
         return f"{self.variable}={self.value}"
@@ -44,7 +45,7 @@ class Limit:
 
 class Limits:
     def __init__(self) -> None:
-        self.spool = Limit("CABOOSE_SPOOL_LIMIT", 1 << 30)
+        self.spool = Limit("CABOOSE_SPOOL_LIMIT", 1 << 30, least=16 << 10)  # room for a few segments
         self.record = Limit("CABOOSE_RECORD_LIMIT", 16 << 20, most=MAX_RECORD_BYTES)
         self.text = Limit("CABOOSE_TEXT_LIMIT", 1 << 20)
         self.tag = Limit("CABOOSE_TAG_LIMIT", 1 << 10)

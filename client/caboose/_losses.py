@@ -4,41 +4,66 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping
+from typing import Any
 
 TOTAL = "total"
 
+Window = tuple[float, dict[str, float]]
+
 
 class LossWindows:
-    """One window for each name scope: its weight, and each component's sum of weight times value."""
+    """One window for each name scope: its weight, and each component's sum of weight times value.
+
+    No lock keeps out a signal handler, and one that saves a checkpoint must not see half a micro-batch.
+    So the windows are never changed, only replaced.
+    """
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()  # re-entrant, as a signal handler may log
-        self._windows: dict[str, tuple[float, dict[str, float]]] = {}
+        self._lock = threading.RLock()
+        self._windows: dict[str, Window] = {}
+
+    def _replace(self, before: dict[str, Window], after: dict[str, Window]) -> bool:
+        with self._lock:
+            if self._windows is before:  # no call may follow this test: handlers run after calls
+                self._windows = after
+                return True
+        return False
 
     def add(self, scope: str, components: Mapping[str, float], weight: float) -> None:
-        with self._lock:
-            weights, sums = self._windows.get(scope) or (0.0, {})
-            for name, value in components.items():
-                sums[name] = sums.get(name, 0.0) + weight * value
-            if TOTAL not in components:
-                sums[TOTAL] = sums.get(TOTAL, 0.0) + weight * sum(components.values())
-            self._windows[scope] = weights + weight, sums
+        if TOTAL not in components:
+            components = {**components, TOTAL: sum(components.values())}
+        while True:
+            before = self._windows
+            weights, sums = before.get(scope, (0.0, {}))
+            added = {name: sums.get(name, 0.0) + weight * value for name, value in components.items()}
+            if self._replace(before, {**before, scope: (weights + weight, sums | added)}):
+                return
 
     def take(self, scope: str) -> dict[str, float]:
         """The window's means, which closes it."""
-        with self._lock:
-            weights, sums = self._windows.pop(scope, (0.0, {}))
-        return {name: value / weights for name, value in sums.items()}
+        while True:
+            before = self._windows
+            after = dict(before)
+            weights, sums = after.pop(scope, (0.0, {}))
+            if self._replace(before, after):
+                return {name: value / weights for name, value in sums.items()}
 
     def open_scopes(self) -> list[str]:
         return list(self._windows)
 
     def state(self) -> dict[str, dict[str, object]]:
-        with self._lock:
-            windows = self._windows.items()
-            return {scope: {"weight": weights, "sums": dict(sums)} for scope, (weights, sums) in windows}
+        windows = self._windows.items()
+        return {scope: {"weight": weights, "sums": dict(sums)} for scope, (weights, sums) in windows}
 
-    def restore(self, scope: str, weight: float, sums: Mapping[str, float]) -> None:
-        if not weight > 0:
+    def restore(self, windows: dict[str, Window]) -> None:
+        self._windows = windows
+
+
+def windows_of(state: Mapping[str, Any]) -> dict[str, Window]:
+    """The reverse of `LossWindows.state`."""
+    windows = {}
+    for scope, saved in state.items():
+        if not (weight := float(saved["weight"])) > 0:
             raise ValueError("a loss window's weight must be positive")
-        self._windows[scope] = weight, {str(name): float(value) for name, value in sums.items()}
+        windows[str(scope)] = weight, {str(name): float(value) for name, value in saved["sums"].items()}
+    return windows

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import sys
+import threading
 from types import FrameType
 
 from caboose._values import to_text
@@ -15,11 +17,18 @@ Outcome = tuple[str, str | None]
 def outcome_of(error: BaseException | None) -> Outcome:
     if error is None or (isinstance(error, SystemExit) and error.code in (None, 0)):
         return "finished", None
+    if isinstance(error, GeneratorExit):  # a generator that trains was left early
+        return "finished", None
     if isinstance(error, KeyboardInterrupt):
         return "interrupted", "KeyboardInterrupt"
     import traceback  # only now, to keep the client's start short
 
     return "failed", to_text("".join(traceback.format_exception(error)))
+
+
+def mark_of(error: BaseException) -> str:
+    """Tells an exception from all others. Its `id` is soon reused, and keeping it would keep its tensors."""
+    return str(vars(error).setdefault("_caboose_mark", os.urandom(8).hex()))
 
 
 class ExitWatcher:
@@ -46,7 +55,7 @@ def _multiprocessing_frame() -> FrameType | None:
     process = sys.modules.get("multiprocessing.process")
     if process is None or process.parent_process() is None:
         return None
-    frame: FrameType | None = sys._getframe()
+    frame = sys._current_frames().get(threading.main_thread().ident or 0)
     while frame and frame.f_code is not process.BaseProcess._bootstrap.__code__:
         frame = frame.f_back
     return frame

@@ -8,17 +8,15 @@ from typing import TYPE_CHECKING, NoReturn
 
 from msgspec import structs
 
-from caboose._guard import say, warn_once
+from caboose._guard import reraise_if_from_signal_handler, say, warn_of_tag, warn_once
 from caboose._journal import Finished, Journal
 from caboose._limits import Limits, Reason
 from caboose._records import Goodbye, Hello, Record, frame_of
 from caboose._settings import Settings
-from caboose._stream import Stream
+from caboose._stream import Stream, arrivals
 
 if TYPE_CHECKING:
     from collections.abc import Callable
-
-    from caboose._sender import Sender
 
 # This process's streams that the daemon does not yet have in full.
 undelivered: dict[str, Stream] = {}
@@ -29,10 +27,14 @@ class _NoJournal:
         raise ValueError("no stream is open")
 
 
-def _sender() -> Sender:
-    from caboose._sender import sender  # not at the top, so that `import caboose` does not load ZeroMQ
+def _wake_sender() -> None:
+    try:
+        from caboose._sender import sender  # not at the top, so that `import caboose` does not load ZeroMQ
 
-    return sender()
+        sender().wake()
+    except (ImportError, OSError) as error:  # out of descriptors, say; the next flush tries again
+        reraise_if_from_signal_handler(error)
+        warn_once("sender", f"cannot reach the daemon ({error}); records wait in the spool")
 
 
 class Outlet:
@@ -54,7 +56,6 @@ class Outlet:
 
     def _open_stream(self, announce: bool) -> Stream:
         settings = self.settings
-        sender = _sender()
         stream = Stream(settings, self._limits.spool.value, announce)
         hello = Hello(
             time=time.time(),
@@ -73,8 +74,9 @@ class Outlet:
         for done in [key for key, other in list(undelivered.items()) if other.delivered]:
             undelivered.pop(done, None)
         undelivered[stream.info.id] = stream
+        arrivals.append(stream)
         self._on_open(stream)
-        sender.add(stream)
+        _wake_sender()  # last, so that a signal handler can log during the import of ZeroMQ
         return stream
 
     def send(self, frame: bytes, points: int = 1) -> None:
@@ -102,14 +104,15 @@ class Outlet:
         stream = self.stream()
         stream.count_drop(reason, count)
         verb = "cutting" if reason is Reason.TEXT_CUT else "skipping"
-        warn_once((self.settings.attempt, reason, what), f"{verb} {what}: {why}")
+        warn = warn_once if reason in (Reason.SPOOL_FULL, Reason.TOO_MANY_TAGS) else warn_of_tag
+        warn((self.settings.attempt, reason, what), f"{verb} {what}: {why}")
 
     def flush(self, timeout: float) -> bool:
         deadline = time.monotonic() + timeout
         waits: list[tuple[Stream, int | None]] = [(stream, None) for stream in self._closed]
         if stream := self._open.get(0):
             waits.append((stream, stream.ask_flush()))
-            _sender().wake()
+            _wake_sender()
         return all(stream.wait(flush, deadline - time.monotonic()) for stream, flush in waits)
 
     def close(self, goodbye: Goodbye) -> None:
@@ -118,7 +121,7 @@ class Outlet:
             self._closed = [*(other for other in self._closed if not other.delivered), stream]
             stream.journal.append(frame_of(goodbye), force=True)
             stream.journal.finish()
-            _sender().wake()
+            _wake_sender()
 
     def wait_until_delivered(self, timeout: float) -> bool:
         if self.flush(timeout):
@@ -127,6 +130,10 @@ class Outlet:
             if timeout > 0 and stream.exit_patience and not stream.delivered:
                 give_up_on(stream)
         return False
+
+    def succeed(self, earlier: Outlet) -> None:
+        """A flush of this outlet is to cover what that one has closed, too."""
+        self._closed = earlier._closed
 
     def become_helper(self) -> None:
         self.settings = structs.replace(self.settings, helper=True, resume_step=None)

@@ -9,7 +9,7 @@ import time
 import weakref
 from typing import Protocol
 
-from caboose import _journal, _outlet
+from caboose import _journal, _outlet, _stream
 from caboose._guard import never_raises
 from caboose._outcome import ExitWatcher
 
@@ -43,6 +43,7 @@ class Process:
             if stream.directory:
                 stream.directory.let_go()  # the lock stays the parent's
         _outlet.undelivered.clear()
+        _stream.arrivals.clear()
         _journal.held.clear()
         self.unfinished.clear()
         self.exited, self._watcher = False, None
@@ -53,7 +54,7 @@ class Process:
     def at_exit(self) -> None:
         self.exited = True
         error = self._watcher.fatal_error() if self._watcher else None
-        for run in list(self.unfinished):
+        for run in list(self.runs):
             run._at_exit(error)
         start = time.monotonic()
         for stream in list(_outlet.undelivered.values()):

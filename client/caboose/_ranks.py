@@ -32,7 +32,10 @@ def rank_and_world_size() -> tuple[int, int]:
     if (rank := _number("PMI_RANK")) is not None:
         return rank, _number("PMI_SIZE") or 1
     if (rank := _number("LOCAL_RANK")) is not None:  # Lightning's launcher sets no RANK
-        if _number("NODE_RANK"):
+        node, per_node = _number("NODE_RANK"), _number("LOCAL_WORLD_SIZE")
+        if node and per_node:
+            rank += node * per_node
+        elif node:
             warn_once("rank", "LOCAL_RANK does not give the rank on a later node: pass rank= to init")
         return rank, _number("WORLD_SIZE") or 1
     return 0, 1
@@ -42,7 +45,9 @@ def _launch_on_this_host() -> str:
     """Something that the processes of one local launch share, and those of the next launch do not."""
     if error_file := os.environ.get("TORCHELASTIC_ERROR_FILE"):
         return error_file.rsplit("/", 3)[0]  # <the agent's own directory>/attempt_0/<rank>/error.json
-    parent = os.getppid()
+    # Under Lightning's launcher, the first rank starts the others.
+    is_launcher = "RANK" not in os.environ and "NODE_RANK" in os.environ and _number("LOCAL_RANK") == 0
+    parent = os.getpid() if is_launcher else os.getppid()
     try:
         with open(f"/proc/{parent}/stat", "rb") as stat:
             started = stat.read().rpartition(b")")[2].split()[19].decode()

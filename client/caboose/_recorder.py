@@ -7,7 +7,7 @@ from time import time
 from typing import Any
 
 from caboose import _records, _values
-from caboose._guard import reraise_if_from_signal_handler, warn_once
+from caboose._guard import reraise_if_from_signal_handler, warn_of_tag, warn_once
 from caboose._limits import Limits, Reason
 from caboose._losses import TOTAL, LossWindows
 from caboose._outlet import Outlet
@@ -36,7 +36,8 @@ class Recorder:
         self._thinned_since: dict[str, int] = {}  # tags that `log_every` has not yet let through
 
     def _skip(self, tag: str, value: object, expected: str = "one real number or text") -> None:
-        why = f"expected {expected}, got {type(value).__name__}"
+        got = value if isinstance(value, _values.Unreadable) else type(value).__name__
+        why = f"expected {expected}, got {got}"
         self.outlet.drop(Reason.UNSUPPORTED_VALUE, quoted(tag), why)
 
     def _place(self, tags: Collection[str], step: object, level: object) -> tuple[int, int]:
@@ -93,7 +94,7 @@ class Recorder:
             self._warn_never_kept(tag)
 
     def _warn_never_kept(self, tag: str) -> None:
-        warn_once(
+        warn_of_tag(
             (self.outlet.settings.attempt, "thinned", tag),
             f"log_every={self._log_every} has let no value of {quoted(tag)} through: "
             f"log it at steps that are multiples of {self._log_every}, or with level=Level.EPOCH",
@@ -167,9 +168,8 @@ class Recorder:
             self.outlet.drop(Reason.UNSUPPORTED_VALUE, "add_losses()", why, len(components))
             return
         numbers = {}
-        for tag, value in self.tags.flatten(
-            head, components if total is None else {**components, TOTAL: total}
-        ):
+        leaves = list(self.tags.flatten(head, components))
+        for tag, value in leaves if total is None else [*leaves, (head + TOTAL, total)]:
             if (number := to_float(value)) is None:
                 self._skip(tag, value, "one real number")
             else:
@@ -183,8 +183,11 @@ class Recorder:
         self, prefix: str, step: object, level: object, total: object, force: bool = False
     ) -> None:
         at, flags = self._place([f"{prefix}loss/{TOTAL}"], step, level)
-        if (self._is_thinned(at, flags) and not force) or not (means := self.losses.take(prefix)):
+        if self._is_thinned(at, flags) and not force:
+            if prefix in self.losses.open_scopes():
+                self._note_thinned(f"{prefix}loss/{TOTAL}", at)
             return
+        means = self.losses.take(prefix)
         if total is not None:
             if (number := to_float(total)) is None:
                 self._skip(f"{prefix}loss/{TOTAL}", total, "one real number")
@@ -193,7 +196,7 @@ class Recorder:
         kept = {tag: mean for name, mean in means.items() if self.tags.admit(tag := f"{prefix}loss/{name}")}
         self._send_scalars(prefix, list(kept), list(kept.values()), at, flags)
         # TensorBoard keeps only a run's last layout, so a helper's would replace the owner's.
-        if prefix not in self._charted_scopes and not self.outlet.settings.helper:
+        if kept and prefix not in self._charted_scopes and not self.outlet.settings.helper:
             self._charted_scopes.append(prefix)
             self.outlet.send_record(_records.LossCharts(self._charted_scopes, time=time()))
 

@@ -16,7 +16,8 @@ from msgspec import structs
 
 from caboose import _places
 from caboose._guard import never_raises, reraise_if_from_signal_handler, warn_once
-from caboose._outcome import STATES, Outcome, outcome_of
+from caboose._losses import windows_of
+from caboose._outcome import STATES, Outcome, mark_of, outcome_of
 from caboose._process import COPY_EXIT_PATIENCE, process
 from caboose._recorder import Recorder
 from caboose._records import U32, Level
@@ -31,6 +32,7 @@ _pack_u32 = U32.pack
 
 # Unpickled runs, one for each attempt, however many copies arrive.
 _copies: dict[tuple[str, str, int, int], Run] = {}
+_MAX_COPIES = 16  # a pool's worker may serve a whole sweep, and each open stream holds descriptors
 
 
 class Run:
@@ -50,7 +52,7 @@ class Run:
         self._enabled = not settings.disabled
         self._is_copy = is_copy
         self._outcome: Outcome = outcome_of(None)
-        self._closed_during: int | None = None  # the `id` of the exception that was in flight
+        self._closed_during: str | None = None  # the mark of the exception that was in flight
 
     @never_raises(None)
     def _open(self, config: object) -> None:
@@ -93,6 +95,8 @@ class Run:
                         if not step % self._log_every:
                             body = head + pack(_BATCH_FLAGS, time(), step, *numbers)
                             self._outlet.journal.write(body + _pack_u32(crc32(body)))
+                        elif step.bit_length() > 63:  # `pack` would have refused it
+                            break
                         self._steps.last_given = step
                         return
                     break
@@ -197,7 +201,7 @@ class Run:
             self._outcome = self._outcome[0], to_text(reason)
         if self._outlet.is_open:
             # After a `close` in a `finally`, only the exit can tell whether that exception was fatal.
-            self._closed_during = id(in_flight) if in_flight is not None and state is None else None
+            self._closed_during = mark_of(in_flight) if in_flight is not None and state is None else None
             self._recorder.close(*self._outcome)
             if self._closed_during is None:
                 process.unfinished.discard(self)
@@ -214,7 +218,8 @@ class Run:
 
     def _at_exit(self, error: BaseException | None) -> None:
         state, reason = outcome_of(error)
-        blamed = error is not None and self._closed_during in (id(error), id(error.__context__))
+        causes = () if error is None else (error, error.__context__ or error)
+        blamed = self._closed_during is not None and self._closed_during in map(mark_of, causes)
         failed = state != "finished" and (self._outlet.is_open or blamed)
         self.close(0, state=state if failed else None, reason=reason if failed else None)
         self._outlet.become_helper()  # nothing is left to close a stream that opens after this
@@ -241,20 +246,22 @@ class Run:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue the saved run as a new attempt, resumed at the saved step."""
         try:
-            name, step = _places.run_name(state["name"]), int(state["step"])
+            name = _places.run_name(state["name"])
+            if (step := to_step(state["step"])) is None:
+                raise TypeError("the step is no whole number")
             old = self._outlet.settings
             resume_step = None if old.helper else max(step, 0)
             settings = structs.replace(old, name=name, resume_step=resume_step)
-            windows = [(scope, float(w["weight"]), w["sums"]) for scope, w in state["losses"].items()]
+            windows = windows_of(state["losses"])
             counted = bool(state["counted"])
-        except (AttributeError, KeyError, TypeError) as error:
+        except (AttributeError, KeyError, OverflowError, TypeError) as error:
             raise ValueError(f"this is not what Run.state_dict returns: {error!r}") from None
-        config = self._recorder.config
+        config, earlier = self._recorder.config, self._outlet
         self.close(0)
         self._start(settings.stamped(), self._is_copy)
-        self._steps.last_given = None if counted else step
-        for window in windows:
-            self._recorder.losses.restore(*window)
+        self._outlet.succeed(earlier)
+        self._steps.last_given, self._steps.counter = None if counted else step, step + 1
+        self._recorder.losses.restore(windows)
         self._open(config or None)
 
 
@@ -278,6 +285,9 @@ def _unpickle(fields: dict[str, Any], step: int | None, counter: int) -> Run:
     settings = structs.replace(Settings(**fields), helper=True, resume_step=None)
     key = (settings.logdir, settings.name, settings.rank, settings.attempt)
     run = _copies.get(key) or _copies.setdefault(key, Run(settings, is_copy=True))
+    for oldest in list(_copies)[:-_MAX_COPIES]:
+        if retired := _copies.pop(oldest, None):
+            retired.close(0)
     run._steps.last_given = step
     run._steps.counter = max(counter, run._steps.counter)
     return run

@@ -6,7 +6,6 @@ import contextlib
 import os
 import threading
 import time
-from collections import deque
 
 # Imported here, on the caller's thread: an import on the sender's would starve behind a busy trainer.
 import zmq
@@ -15,14 +14,13 @@ from caboose._delivery import BATCH_SECONDS, Delivery
 from caboose._gpus import GpuWatcher
 from caboose._guard import swallow, warn_once
 from caboose._link import Link, address_of
-from caboose._stream import Stream
+from caboose._stream import arrivals
 
 _URGENT_SECONDS = 0.02
 
 
 class Sender:
     def __init__(self) -> None:
-        self._arrivals: deque[Delivery] = deque()
         self._links: dict[str, Link] = {}
         self._gpus = GpuWatcher()
         self._context: zmq.Context[zmq.Socket[bytes]] | None = None
@@ -31,10 +29,6 @@ class Sender:
 
     def start(self) -> None:
         threading.Thread(target=self._run, name="caboose-sender", daemon=True).start()
-
-    def add(self, stream: Stream) -> None:
-        self._arrivals.append(Delivery(stream))
-        self.wake()
 
     def wake(self) -> None:
         with contextlib.suppress(BlockingIOError):
@@ -58,9 +52,9 @@ class Sender:
 
     def _turn(self) -> float | None:
         """One round of work. Returns how long to sleep, or None for until woken."""
-        while self._arrivals:
-            self._admit(self._arrivals[0])
-            self._arrivals.popleft()
+        while arrivals:
+            self._admit(Delivery(arrivals[0]))
+            arrivals.popleft()
         gpus = self._gpus.view()
         pause = None
         for address, link in list(self._links.items()):

@@ -54,7 +54,12 @@ def map_new_file(path: str, size: int) -> mmap.mmap:
         os.close(fd)
 
 
-def dropped_by_reason(counters: bytes | mmap.mmap) -> dict[str, int]:
+def new_counters() -> memoryview:
+    """Drop counts that are in no file."""
+    return memoryview(bytearray(DROPPED.size)).cast("Q")
+
+
+def dropped_by_reason(counters: bytes | mmap.mmap | memoryview) -> dict[str, int]:
     counts = DROPPED.unpack_from(counters)
     return {reason.name.lower(): counts[reason] for reason in Reason if counts[reason]}
 
@@ -95,7 +100,7 @@ class StreamDirectory:
         make_private(spool)
         os.mkdir(hidden, 0o700)
         try:
-            self.dropped = map_new_file(f"{hidden}/dropped", DROPPED.size)
+            self.dropped = memoryview(map_new_file(f"{hidden}/dropped", DROPPED.size)).cast("Q")
             with open(f"{hidden}/stream.json", "wb") as file:
                 file.write(json.encode(description))
             # `lockf`, not `flock`: forked workers would inherit that, and hide their parent's death.
@@ -114,3 +119,5 @@ class StreamDirectory:
 
     def let_go(self) -> None:
         self._lock.close()
+        # Not closed, as another thread may be counting: the descriptor goes with the last reference.
+        self.dropped = new_counters()

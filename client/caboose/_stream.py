@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import itertools
-import mmap
 import os
 import threading
 import time
+from collections import deque
 
 from caboose import _places, _spool
+from caboose._guard import reraise_if_from_signal_handler
 from caboose._journal import Journal, warn_spool_unusable
 from caboose._limits import Reason
 from caboose._protocol import StreamInfo
 from caboose._settings import Settings
+
+# Open streams that this process's sender has not yet taken up.
+arrivals: deque[Stream] = deque()
 
 
 class Stream:
@@ -33,11 +37,10 @@ class Stream:
         self.directory: _spool.StreamDirectory | None = None
         try:
             self.directory = _spool.StreamDirectory(settings.spool, description)
-            self._dropped = self.directory.dropped
         except OSError as error:
+            reraise_if_from_signal_handler(error)
             warn_spool_unusable(settings.spool, error)
-            self._dropped = mmap.mmap(-1, _spool.DROPPED.size, mmap.MAP_PRIVATE)
-        self._counters = memoryview(self._dropped).cast("Q")
+        self._counters = self.directory.dropped if self.directory else _spool.new_counters()
         self.journal = Journal(self.directory.path if self.directory else None, spool_limit)
 
         self.flush_asked = 0
@@ -52,7 +55,7 @@ class Stream:
         self._counters[reason] += count
 
     def dropped(self) -> dict[str, int]:
-        return _spool.dropped_by_reason(self._dropped)
+        return _spool.dropped_by_reason(self._counters)
 
     def ask_flush(self) -> int:
         number = self.flush_asked = next(self._flush_numbers)
@@ -85,6 +88,7 @@ class Stream:
         if self.directory:
             _spool.delete_stream(self.directory.path)
             self.directory.let_go()
+            self._counters = self.directory.dropped
 
     def whereabouts(self) -> str:
         if self.directory is None:

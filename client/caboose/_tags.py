@@ -9,7 +9,7 @@ from typing import Any
 from caboose._limits import Limits, Reason
 from caboose._outlet import Outlet
 from caboose._records import Shape, shape_of
-from caboose._values import to_text
+from caboose._values import items_of, to_text
 
 _MAX_CACHED_TAGS = 200_000
 
@@ -37,7 +37,7 @@ class Tags:
         self, prefix: str, values: Mapping[Any, Any], parents: tuple[int, ...] = ()
     ) -> Iterator[tuple[str, Any]]:
         parents = (*parents, id(values))
-        for key, value in list(values.items()):
+        for key, value in items_of(values):
             tag = prefix + (key if type(key) is str and key.isascii() else to_text(key))
             if type(value) is float or not isinstance(value, Mapping):
                 if self.admit(tag):

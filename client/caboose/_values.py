@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableSequence
 from typing import Any
 
 from caboose._guard import reraise_if_from_signal_handler
@@ -16,6 +16,8 @@ PLAIN_NUMBERS: set[type] = {float, int, bool}
 def _python_number(value: Any) -> Any:
     """The one number that `value` holds, as an int if it is one; None if it holds no one real number."""
     if isinstance(value, (float, int)):
+        if type(value) not in PLAIN_NUMBERS and _is_numpy_scalar(value):  # np.float64 is a float
+            PLAIN_NUMBERS.add(type(value))
         return value
     if isinstance(value, (str, bytes, complex)):
         return None
@@ -24,9 +26,10 @@ def _python_number(value: Any) -> Any:
             return float(value) if hasattr(value, "__float__") else None
         kind = getattr(getattr(value, "dtype", None), "kind", None)
         # `item` makes an integer of a date, and 0.0 of a masked element.
-        if kind in ("m", "M") or getattr(value, "mask", False):
+        mask = getattr(value, "mask", False)  # in pandas, a method
+        if kind in ("m", "M") or (not callable(mask) and mask):
             return None
-        if kind in ("b", "i", "u", "f") and type(value).__module__ == "numpy" and _is_numpy_scalar(value):
+        if kind in ("b", "i", "u", "f") and _is_numpy_scalar(value):
             PLAIN_NUMBERS.add(type(value))
         item = value.item()
         if isinstance(item, (float, int)):
@@ -38,7 +41,7 @@ def _python_number(value: Any) -> Any:
 
 
 def _is_numpy_scalar(value: object) -> bool:
-    return isinstance(value, sys.modules["numpy"].generic)
+    return type(value).__module__ == "numpy" and isinstance(value, sys.modules["numpy"].generic)
 
 
 def to_float(value: Any) -> float | None:
@@ -96,6 +99,30 @@ def as_mapping(value: Any) -> Mapping[Any, Any] | None:
     return None
 
 
+class Unreadable:
+    """Stands for a value that its mapping would not give."""
+
+    def __init__(self, error: Exception) -> None:
+        reraise_if_from_signal_handler(error)
+        self._kind = type(error).__name__
+
+    def __str__(self) -> str:
+        return f"<unreadable: {self._kind}>"
+
+
+def items_of(mapping: Mapping[Any, Any]) -> list[tuple[Any, Any]]:
+    """A lazy mapping, such as a config with a missing setting, can fail for one key alone."""
+    if type(mapping) is dict:
+        return list(mapping.items())
+    items = []
+    for key in list(mapping):
+        try:
+            items.append((key, mapping[key]))
+        except Exception as error:
+            items.append((key, Unreadable(error)))
+    return items
+
+
 def to_json(value: Any, depth: int, parents: tuple[int, ...] = ()) -> Any:
     """A setting or a table's cell as plain JSON. What JSON has no form for becomes its `str`."""
     if value is None or type(value) is bool:
@@ -103,13 +130,13 @@ def to_json(value: Any, depth: int, parents: tuple[int, ...] = ()) -> Any:
     if isinstance(value, str):
         return to_text(value)
     mapping = as_mapping(value)
-    if mapping is not None or isinstance(value, (list, tuple, set, frozenset)):
+    if mapping is not None or isinstance(value, (MutableSequence, tuple, set, frozenset)):
         if id(value) in parents or len(parents) >= depth:
             return "<cycle>" if id(value) in parents else "<nested too deep>"
         parents = (*parents, id(value))
         if mapping is None:
             return [to_json(item, depth, parents) for item in value]
-        return {to_text(key): to_json(item, depth, parents) for key, item in list(mapping.items())}
+        return {to_text(key): to_json(item, depth, parents) for key, item in items_of(mapping)}
     number = _python_number(value)
     if isinstance(number, float):
         return json_number(float(number))
