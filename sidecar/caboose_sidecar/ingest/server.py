@@ -122,9 +122,9 @@ class IngestServer(threading.Thread):
             deadline = time.monotonic() + _SLICE_SECONDS
             with contextlib.suppress(zmq.Again):
                 while time.monotonic() < deadline:
-                    self._handle(self._socket.recv_multipart(zmq.DONTWAIT))
+                    self._take_message(self._socket.recv_multipart(zmq.DONTWAIT))
 
-    def _handle(self, frames: Sequence[bytes]) -> None:
+    def _take_message(self, frames: Sequence[bytes]) -> None:
         envelope = None
         try:
             route, header, data = frames
