@@ -22,6 +22,7 @@ class Reason(enum.IntEnum):
     TAG_TOO_LONG = 4
     NESTED_TOO_DEEP = 5
     TOO_MANY_TAGS = 6
+    LEFT_ON_ACCELERATOR = 7
 
 
 class Limit:

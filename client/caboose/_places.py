@@ -10,6 +10,7 @@ import re
 from zlib import crc32
 
 HARDWARE_DIRECTORY = "_hardware"
+ROOT_RUN = "."  # the log directory itself, as TensorBoard names it
 RANK_DIRECTORY = re.compile(r"rank-([0-9]+)")
 
 _MAX_SOCKET_PATH = 103  # macOS; Linux holds 107
@@ -33,7 +34,7 @@ def real_path(path: str | os.PathLike[str]) -> str:
 
 def run_name(name: str) -> str:
     """`name` as a clean relative path, if it stays inside the log directory and clear of its layout."""
-    parts = [part for part in name.strip().split("/") if part not in ("", ".")]
+    parts = [part.strip() for part in name.split("/") if part.strip() not in ("", ".")]
     if not parts:
         problem = "it is empty"
     elif name.strip().startswith("/") or ".." in parts:

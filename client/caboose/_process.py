@@ -9,12 +9,13 @@ import time
 import weakref
 from typing import Protocol
 
-from caboose import _journal, _outlet, _stream
+from caboose import _journal, _outlet, _stream, _waiting
 from caboose._guard import never_raises
 from caboose._outcome import ExitWatcher
 
 # A data loader's worker must not hold up training, and the daemon adopts what it leaves behind.
 COPY_EXIT_PATIENCE = 0.5
+_GPU_EXIT_PATIENCE = 5.0
 
 
 class Member(Protocol):
@@ -44,6 +45,7 @@ class Process:
                 stream.directory.let_go()  # the lock stays the parent's
         _outlet.undelivered.clear()
         _stream.arrivals.clear()
+        _waiting.busy.clear()
         _journal.held.clear()
         self.unfinished.clear()
         self.exited, self._watcher = False, None
@@ -54,6 +56,10 @@ class Process:
     def at_exit(self) -> None:
         self.exited = True
         error = self._watcher.fatal_error() if self._watcher else None
+        deadline = time.monotonic() + _GPU_EXIT_PATIENCE
+        for waiting in list(_waiting.busy):
+            if not waiting.wait(deadline):  # the device may be the very thing that failed
+                waiting.do_ready(give_up=True)
         for run in list(self.runs):
             run._at_exit(error)
         start = time.monotonic()

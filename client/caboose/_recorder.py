@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+import math
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from time import time
 from typing import Any
 
-from caboose import _records, _values
+from caboose import _accelerator, _records, _values
 from caboose._guard import reraise_if_from_signal_handler, warn_of_tag, warn_once
 from caboose._limits import Limits, Reason
 from caboose._losses import TOTAL, LossWindows
 from caboose._outlet import Outlet
-from caboose._records import Level
+from caboose._records import Level, Place
 from caboose._settings import Settings
 from caboose._steps import Steps
 from caboose._stream import Stream
+from caboose._tables import cells_of
 from caboose._tags import Tags, quoted
 from caboose._values import to_float, to_step, to_text
+from caboose._waiting import Waiting
 
 # These count their own batches, so their progress leaves the run's step alone.
 _EVALUATION_PHASES = ("eval", "val", "test", "predict")
@@ -29,63 +33,85 @@ class Recorder:
         self.tags = Tags(self.outlet, self.limits)
         self.steps = Steps(0 if settings.resume_step is None else settings.resume_step + 1)
         self.losses = LossWindows()
+        self.waiting = Waiting(self.outlet)
         self.config: dict[str, Any] = {}
         self._log_every = settings.log_every
         self._hparams_due = False
         self._charted_scopes: list[str] = []
         self._thinned_since: dict[str, int] = {}  # tags that `log_every` has not yet let through
 
-    def _skip(self, tag: str, value: object, expected: str = "one real number or text") -> None:
+    def _skip(self, tag: str, value: object, expected: str) -> None:
         got = value if isinstance(value, _values.Unreadable) else type(value).__name__
         why = f"expected {expected}, got {got}"
         self.outlet.drop(Reason.UNSUPPORTED_VALUE, quoted(tag), why)
 
-    def _place(self, tags: Collection[str], step: object, level: object) -> tuple[int, int]:
-        """A record's step and flags. A wrong step or level costs a warning, not the record."""
+    def _place(self, tags: Collection[str], step: object, level: object, when: object = None) -> Place:
+        """A wrong step, level or time costs a warning, not the record."""
         if type(level) is not Level:
             named = to_text(level).strip().upper()
             if named not in Level.__members__:
                 warn_once("level", f"level={named[:80]!r} is none of FIT, EPOCH and BATCH; using BATCH")
             level = Level.__members__.get(named, Level.BATCH)
+        flags, moment = int(level), time()
+        if when is not None:
+            if (given := to_float(when)) is not None and math.isfinite(given):
+                flags, moment = flags | _records.TIME_GIVEN, given
+            else:
+                warn_once("time", f"{to_text(when)[:80]!r} is no Unix time; using the present")
         if step is not None:
             if (number := to_step(step)) is not None:
                 self.steps.last_given = number
-                return number, level
+                return Place(flags, moment, number)
             warn_once("step", f"step={to_text(step)[:80]!r} is no whole number; using the run's current step")
         number, counted = self.steps.take(tags)
-        return number, level | counted
+        return Place(flags | counted, moment, number)
 
-    def _is_thinned(self, step: int, flags: int) -> bool:
-        return step % self._log_every != 0 and flags & _records.LEVEL_BITS == Level.BATCH
+    def _is_thinned(self, place: Place) -> bool:
+        return place.step % self._log_every != 0 and place.flags & _records.LEVEL_BITS == Level.BATCH
 
-    def log(self, prefix: str, values: object, step: object, level: object) -> None:
+    def _number(self, tag: str, value: object, expected: str = "one real number") -> Any:
+        """A float, or a tensor that will give one. None if the value is skipped."""
+        if type(value) is float or _accelerator.can_copy(value):
+            return value
+        if (number := to_float(value)) is None:
+            self._thinned_since.pop(tag, None)
+            self._skip(tag, value, expected)
+        return number
+
+    def log(self, prefix: str, values: object, step: object, level: object, when: object = None) -> None:
         if not isinstance(values, Mapping):
             self._skip("log()", values, "a mapping of tags to values")
             return
         leaves = list(self.tags.flatten(prefix, values))
-        at, flags = self._place([tag for tag, _ in leaves], step, level)
-        thinned = self._is_thinned(at, flags)
-        tags, numbers = [], []
+        place = self._place([tag for tag, _ in leaves], step, level, when)
+        thinned = self._is_thinned(place)
+        # Numbers do not wait for their neighbours on a GPU: in the journal they survive a kill.
+        tags, numbers, late_tags, late_values = [], [], [], []
         for tag, value in leaves:
             if isinstance(value, str):
-                self._send_text(tag, value, at, flags)
+                self._send_text(tag, value, place)
             elif thinned:
-                self._note_thinned(tag, at)
-            elif (number := value if type(value) is float else to_float(value)) is None:
-                self._thinned_since.pop(tag, None)
-                self._skip(tag, value)
-            else:
+                self._note_thinned(tag, place.step)
+            elif (number := self._number(tag, value, "one real number or text")) is None:
+                continue
+            elif type(number) is float and not self.waiting.holds(tag):
                 tags.append(tag)
                 numbers.append(number)
-        self._send_scalars(prefix, tags, numbers, at, flags)
+            else:
+                late_tags.append(tag)
+                late_values.append(number)
+        self._send_scalars(prefix, tags, place, numbers)
+        if late_tags:
+            self.tags.keep_off_fast_path(late_tags)
+            self.waiting.in_turn(
+                late_tags, late_values, partial(self._send_scalars, prefix, late_tags, place)
+            )
 
-    def _send_scalars(
-        self, prefix: str, tags: list[str], numbers: list[float], step: int, flags: int
-    ) -> None:
+    def _send_scalars(self, prefix: str, tags: list[str], place: Place, numbers: list[float]) -> None:
         if tags:
             self.publish_hparams()
             head, pack = self.tags.shape(prefix, tags)
-            self.outlet.send(_records.checksummed(head + pack(flags, time(), step, *numbers)), len(tags))
+            self.outlet.send(_records.checksummed(head + pack(*place, *numbers)), len(tags))
 
     def _note_thinned(self, tag: str, step: int) -> None:
         if tag in self.tags.scalars:
@@ -109,25 +135,30 @@ class Recorder:
     def _shown_as(self, tag: str) -> str | None:
         return f"{tag}/text" if tag in self.tags.scalars else None
 
-    def _send_text(self, tag: str, text: object, step: int, flags: int, markdown: bool = False) -> None:
+    def _send_text(self, tag: str, text: object, place: Place, markdown: bool = False) -> None:
         kept = self._within_text_limit(tag, to_text(text))
-        self.outlet.send_record(
-            _records.Text(tag, kept, markdown, self._shown_as(tag), time=time(), step=step, flags=flags)
-        )
+        self.outlet.send_record(_records.Text(tag, kept, markdown, self._shown_as(tag), **place._asdict()))
 
-    def text(self, tag: str, text: object, step: object, level: object, markdown: bool) -> None:
+    def text(
+        self, tag: str, text: object, step: object, level: object, markdown: bool, when: object = None
+    ) -> None:
         if text is None:
             self._skip(tag, text, "text")
         elif self.tags.admit(tag):
             text = text.decode(errors="replace") if isinstance(text, bytes) else text
-            self._send_text(tag, text, *self._place([tag], step, level), markdown)
+            self._send_text(tag, text, self._place([tag], step, level, when), markdown)
+
+    def summary(self, tags: list[str], event: bytes, step: object, when: object) -> None:
+        if all(map(self.tags.admit, tags)):
+            place = self._place(tags, step, Level.BATCH, when)
+            self.outlet.send_record(_records.Summary(event, **place._asdict()))
 
     def table(self, tag: str, columns: Any, rows: Any, step: object, level: object) -> None:
         if not self.tags.admit(tag):
             return
         try:
             keys = [columns] if isinstance(columns, str) else list(columns)
-            cells = self._cells(tag, keys, rows)
+            cells = cells_of(keys, rows, self.limits, partial(self._within_text_limit, tag))
         except Exception as error:  # not iterable, or the caller's own generator failed
             reraise_if_from_signal_handler(error)
             self.outlet.drop(Reason.UNSUPPORTED_VALUE, quoted(tag), f"cannot read the table: {error!r}")
@@ -135,70 +166,61 @@ class Recorder:
         if cells is None:
             self.outlet.refuse_large(quoted(tag))
             return
-        at, flags = self._place([tag], step, level)
-        names = [to_text(key) for key in keys]
-        self.outlet.send_record(
-            _records.Table(tag, names, cells, self._shown_as(tag), time=time(), step=at, flags=flags)
-        )
-
-    def _cells(self, tag: str, keys: list[Any], rows: Iterable[Any]) -> list[list[Any]] | None:
-        """None as soon as the table is known to be past the record limit."""
-        table, least_bytes = [], 0
-        for row in rows:
-            if isinstance(row, Mapping):
-                row = [row.get(key) for key in keys]
-            elif isinstance(row, str) or not isinstance(row, Iterable):
-                row = [row]
-            cells = [_values.to_json(cell, self.limits.nesting.value) for cell in row]
-            cells = [self._within_text_limit(tag, cell) if type(cell) is str else cell for cell in cells]
-            least_bytes += 3 + sum(len(cell) + 2 if type(cell) is str else 1 for cell in cells)
-            if least_bytes > self.limits.record.value:
-                return None
-            table.append(cells)
-        return table
+        names, place = [to_text(key) for key in keys], self._place([tag], step, level)
+        self.outlet.send_record(_records.Table(tag, names, cells, self._shown_as(tag), **place._asdict()))
 
     def add_losses(self, prefix: str, components: object, weight: object, total: object) -> None:
         head = f"{prefix}loss/"
         if not isinstance(components, Mapping):
             self._skip("add_losses()", components, "a mapping of names to losses")
             return
-        share = to_float(weight)
-        if share is None or not 0 <= share < float("inf"):
-            why = f"weight={to_text(weight)[:80]} is not a finite number of at least 0"
-            self.outlet.drop(Reason.UNSUPPORTED_VALUE, "add_losses()", why, len(components))
+        share = weight if _accelerator.can_copy(weight) else to_float(weight)
+        if share is None:
+            self._refuse_weight(type(weight).__name__, len(components))
             return
-        numbers = {}
         leaves = list(self.tags.flatten(head, components))
-        for tag, value in leaves if total is None else [*leaves, (head + TOTAL, total)]:
-            if (number := to_float(value)) is None:
-                self._skip(tag, value, "one real number")
-            else:
-                numbers[tag[len(head) :]] = number
-        # A micro-batch of no tokens has a NaN mean, which must not spoil the window.
-        if share and numbers:
-            self.losses.add(prefix, numbers, share)
+        numbers = {
+            tag[len(head) :]: number
+            for tag, value in (leaves if total is None else [*leaves, (head + TOTAL, total)])
+            if (number := self._number(tag, value)) is not None
+        }
+        if numbers:
+            add = partial(self._add_to_window, prefix, list(numbers))
+            self.waiting.in_turn([head + TOTAL], [share, *numbers.values()], add)
+
+    def _refuse_weight(self, weight: object, count: int) -> None:
+        why = f"the weight must be a finite number of at least 0, not {weight}"
+        self.outlet.drop(Reason.UNSUPPORTED_VALUE, "add_losses()", why, count)
+
+    def _add_to_window(self, prefix: str, names: list[str], numbers: list[float]) -> None:
+        weight, *losses = numbers
+        if not 0 <= weight < math.inf:
+            self._refuse_weight(weight, len(losses))
+        elif weight:  # a micro-batch of no tokens has a NaN mean, which must not spoil the window
+            self.losses.add(prefix, dict(zip(names, losses, strict=True)), weight)
             self.outlet.stream()  # so that the process's exit emits the window
 
-    def log_losses(
-        self, prefix: str, step: object, level: object, total: object, force: bool = False
-    ) -> None:
-        at, flags = self._place([f"{prefix}loss/{TOTAL}"], step, level)
-        if self._is_thinned(at, flags) and not force:
-            if prefix in self.losses.open_scopes():
-                self._note_thinned(f"{prefix}loss/{TOTAL}", at)
-            return
+    def log_losses(self, prefix: str, step: object, level: object, total: object) -> None:
+        tag = f"{prefix}loss/{TOTAL}"
+        place = self._place([tag], step, level)
+        if not self._is_thinned(place):
+            given = None if total is None else self._number(tag, total)
+            self.waiting.in_turn(
+                [tag], [] if given is None else [given], partial(self._send_window, prefix, place)
+            )
+        elif prefix in self.losses.open_scopes() or self.waiting.holds(tag):
+            self._note_thinned(tag, place.step)
+
+    def _send_window(self, prefix: str, place: Place, total: list[float]) -> None:
         means = self.losses.take(prefix)
-        if total is not None:
-            if (number := to_float(total)) is None:
-                self._skip(f"{prefix}loss/{TOTAL}", total, "one real number")
-            else:
-                means[TOTAL] = number
+        if total:
+            means[TOTAL] = total[0]
         kept = {tag: mean for name, mean in means.items() if self.tags.admit(tag := f"{prefix}loss/{name}")}
-        self._send_scalars(prefix, list(kept), list(kept.values()), at, flags)
+        self._send_scalars(prefix, list(kept), place, list(kept.values()))
         # TensorBoard keeps only a run's last layout, so a helper's would replace the owner's.
         if kept and prefix not in self._charted_scopes and not self.outlet.settings.helper:
             self._charted_scopes.append(prefix)
-            self.outlet.send_record(_records.LossCharts(self._charted_scopes, time=time()))
+            self.outlet.send_record(_records.LossCharts(self._charted_scopes, time=place.time))
 
     def progress(self, step: object, total: object, epoch: object, phase: object) -> None:
         if (at := to_step(step)) is None:
@@ -231,10 +253,14 @@ class Recorder:
             self.outlet.send_record(_records.Config(self.config, hparams=True, time=time()))
 
     def close(self, state: str, reason: str | None) -> None:
+        reason = reason and _values.cut(reason, 1 << 20)
+        goodbye = _records.Goodbye(state, reason, time=time(), step=self.steps.current)
+        self.waiting.after_all(partial(self._say_goodbye, goodbye))
+
+    def _say_goodbye(self, goodbye: _records.Goodbye) -> None:
         for prefix in self.losses.open_scopes():
-            self.log_losses(prefix, None, Level.BATCH, None, force=True)
+            self._send_window(prefix, self._place([f"{prefix}loss/{TOTAL}"], None, Level.BATCH), [])
         self.publish_hparams()
         for tag in self._thinned_since.keys() - self.tags.scalars:
             self._warn_never_kept(tag)
-        reason = reason and _values.cut(reason, 1 << 20)
-        self.outlet.close(_records.Goodbye(state, reason, time=time(), step=self.steps.current))
+        self.outlet.close(goodbye)

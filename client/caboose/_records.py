@@ -13,7 +13,7 @@ from __future__ import annotations
 import enum
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 from zlib import crc32
 
 from msgspec import Struct, json
@@ -23,6 +23,7 @@ OTHER = 2
 
 LEVEL_BITS = 0x03
 COUNTED = 0x04  # the step came from the client's counter, not from the caller
+TIME_GIVEN = 0x20  # the time came from the caller, so it is no sign of life
 
 U32 = struct.Struct("<I")
 SCALARS_HEAD = struct.Struct("<IBI")
@@ -88,7 +89,19 @@ class LossCharts(Base, tag="loss_charts"):
     scopes: list[str]
 
 
-Record = Hello | Goodbye | Text | Table | Progress | Config | LossCharts
+class Summary(Base, tag="summary"):
+    event: bytes  # a serialised TensorBoard `Event` with a histogram, an image, a graph or the like
+
+
+Record = Hello | Goodbye | Text | Table | Progress | Config | LossCharts | Summary
+
+
+class Place(NamedTuple):
+    """What every record has. The order is `POINT`'s."""
+
+    flags: int
+    time: float
+    step: int
 
 
 def shape_of(tags: Sequence[str]) -> Shape:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import struct
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextvars import ContextVar
-from time import time
+from time import monotonic, time
 from types import TracebackType
 from typing import Any
 from zlib import crc32
@@ -20,15 +19,16 @@ from caboose._losses import windows_of
 from caboose._outcome import STATES, Outcome, mark_of, outcome_of
 from caboose._process import COPY_EXIT_PATIENCE, process
 from caboose._recorder import Recorder
-from caboose._records import U32, Level
+from caboose._records import POINT, U32, Level
 from caboose._settings import Settings
 from caboose._stream import Stream
-from caboose._values import PLAIN_NUMBERS, to_float, to_step, to_text
+from caboose._values import refuse_foreign, to_float, to_step, to_text
 
 _BATCH = Level.BATCH
 _BATCH_FLAGS = int(Level.BATCH)
-_all_plain = PLAIN_NUMBERS.issuperset
+_pack_point = POINT.pack
 _pack_u32 = U32.pack
+_STATE_SECONDS = 60.0  # for losses that are still on a GPU; saving the weights waits for it as long
 
 # Unpickled runs, one for each attempt, however many copies arrive.
 _copies: dict[tuple[str, str, int, int], Run] = {}
@@ -90,17 +90,15 @@ class Run:
         try:
             if type(step) is int and level is _BATCH and type(values) is dict:
                 for first in values:  # the cheapest way to a dict's first key
-                    head, pack, count, pick = self._shapes[self._prefix.get()][first]
-                    if count == len(values) and _all_plain(map(type, numbers := pick(values))):
+                    head, count, pick, pack = self._shapes[self._prefix.get()][first]
+                    if count == len(values) and refuse_foreign(numbers := pick(values)):
+                        body = head + _pack_point(_BATCH_FLAGS, time(), step) + pack(*numbers)
                         if not step % self._log_every:
-                            body = head + pack(_BATCH_FLAGS, time(), step, *numbers)
                             self._outlet.journal.write(body + _pack_u32(crc32(body)))
-                        elif step.bit_length() > 63:  # `pack` would have refused it
-                            break
                         self._steps.last_given = step
                         return
                     break
-        except (KeyError, ValueError, OverflowError, RuntimeError, struct.error) as error:
+        except Exception as error:  # new tags, another kind of value, or a full segment
             if error.__traceback__ and error.__traceback__.tb_next:
                 reraise_if_from_signal_handler(error)
         self._log(values, step, level)
@@ -184,8 +182,10 @@ class Run:
     @never_raises(False)
     def flush(self, timeout: float | None = 5.0) -> bool:
         """Wait until the daemon has everything logged so far on disk. False if `timeout` passes first."""
+        deadline = monotonic() + _seconds(timeout)
         self._recorder.publish_hparams()
-        return self._outlet.flush(_seconds(timeout))
+        landed = self._recorder.waiting.wait(deadline)
+        return self._outlet.flush(deadline - monotonic()) and landed
 
     @never_raises(False)
     def close(
@@ -205,7 +205,9 @@ class Run:
             self._recorder.close(*self._outcome)
             if self._closed_during is None:
                 process.unfinished.discard(self)
-        return self._outlet.wait_until_delivered(_seconds(timeout))
+        deadline = monotonic() + _seconds(timeout)
+        landed = self._recorder.waiting.wait(deadline)
+        return landed and self._outlet.wait_until_delivered(deadline - monotonic())
 
     def __enter__(self) -> Run:
         return self
@@ -236,6 +238,7 @@ class Run:
 
     def state_dict(self) -> dict[str, Any]:
         """The name, the step and the open loss windows, as plain values for a checkpoint."""
+        self._recorder.waiting.wait(monotonic() + _STATE_SECONDS)
         return {
             "name": self.name,
             "step": self.step,

@@ -15,6 +15,7 @@ from caboose._gpus import GpuWatcher
 from caboose._guard import swallow, warn_once
 from caboose._link import Link, address_of
 from caboose._stream import arrivals
+from caboose._waiting import busy
 
 _URGENT_SECONDS = 0.02
 
@@ -55,6 +56,8 @@ class Sender:
         while arrivals:
             self._admit(Delivery(arrivals[0]))
             arrivals.popleft()
+        for waiting in list(busy):
+            waiting.do_ready()
         gpus = self._gpus.view()
         pause = None
         for address, link in list(self._links.items()):

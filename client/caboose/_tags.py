@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from operator import itemgetter
+from struct import Struct
 from typing import Any
 
 from caboose._limits import Limits, Reason
@@ -12,10 +14,11 @@ from caboose._records import Shape, shape_of
 from caboose._values import items_of, to_text
 
 _MAX_CACHED_TAGS = 200_000
+_LITTLE_ENDIAN = "@" if sys.byteorder == "little" else "<"  # the native form packs faster
 
 _Picker = Callable[[dict[str, Any]], tuple[Any, ...]]
-# A shape, how many keys it has, and what picks their values from a dict.
-_Ready = tuple[bytes, Callable[..., bytes], int, _Picker]
+# A shape's head, how many keys it has, what picks their values from a dict, and what packs those.
+_Ready = tuple[bytes, int, _Picker, Callable[..., bytes]]
 
 
 def quoted(tag: str) -> str:
@@ -30,7 +33,8 @@ class Tags:
         self._outlet = outlet
         self._limits = limits
         self._admitted: set[str] = set()
-        self._by_tags: dict[tuple[str, ...], _Ready] = {}
+        self._by_tags: dict[tuple[str, ...], tuple[Shape, _Ready | None]] = {}
+        self._slow: set[str] = set()
         self._cached_tags = 0
 
     def flatten(
@@ -63,21 +67,35 @@ class Tags:
             return True
         return False
 
+    def keep_off_fast_path(self, tags: Sequence[str]) -> None:
+        """Their values may be waiting for a GPU, and a plain number must not overtake those."""
+        if not self._slow.issuperset(tags):
+            self._slow.update(tags)
+            self._forget_shapes()
+
+    def _forget_shapes(self) -> None:
+        self._by_tags, self._cached_tags = {}, 0
+        self.by_first_key.clear()
+
     def shape(self, prefix: str, tags: Sequence[str]) -> Shape:
-        """The shape of admitted tags. `Run.log` can use it from now on, if its frames are within limits."""
-        if (ready := self._by_tags.get(key := (prefix, *tags))) is None:
+        """The shape of admitted tags. `Run.log` can use it from now on, if it needs no further check."""
+        if (known := self._by_tags.get(key := (prefix, *tags))) is None:
             self.scalars.update(tags)
-            head, pack = shape_of(tags)
-            keys = [tag[len(prefix) :] for tag in tags]
-            if len(head) + 8 * len(tags) + 32 > self._limits.record.value or len(set(keys)) < len(keys):
-                return head, pack
             if self._cached_tags > _MAX_CACHED_TAGS:
-                self.by_first_key.clear()
-                self._by_tags, self._cached_tags = {}, 0
-            ready = self._by_tags[key] = (head, pack, len(keys), _picker(keys))
+                self._forget_shapes()
+            shape = shape_of(tags)
+            known = self._by_tags[key] = shape, self._for_fast_path(shape[0], prefix, tags)
             self._cached_tags += len(tags)
-        self.by_first_key.setdefault(prefix, {})[tags[0][len(prefix) :]] = ready
-        return ready[:2]
+        if known[1]:
+            self.by_first_key.setdefault(prefix, {})[tags[0][len(prefix) :]] = known[1]
+        return known[0]
+
+    def _for_fast_path(self, head: bytes, prefix: str, tags: Sequence[str]) -> _Ready | None:
+        keys = [tag[len(prefix) :] for tag in tags]
+        fits = len(head) + 8 * len(tags) + 32 <= self._limits.record.value
+        if not fits or len(set(keys)) < len(keys) or not self._slow.isdisjoint(tags):
+            return None
+        return head, len(keys), _picker(keys), Struct(f"{_LITTLE_ENDIAN}{len(keys)}d").pack
 
 
 def _picker(keys: list[str]) -> _Picker:

@@ -7,10 +7,18 @@ import sys
 from collections.abc import Mapping, MutableSequence
 from typing import Any
 
+from msgspec import msgpack
+
 from caboose._guard import reraise_if_from_signal_handler
 
 # Types that `struct` packs as a float64 with no side effect. NumPy's join as they are met.
 PLAIN_NUMBERS: set[type] = {float, int, bool}
+_UNENCODABLE = 1 << 64
+
+# Raises for a tuple that has a tensor or any other foreign object in it, three times as fast as a look at
+# each type. `struct` would call such an object's `__float__`; what gets past this it packs or refuses.
+# The hook does not raise by itself, as an error from a Python frame has to be told from a signal handler's.
+refuse_foreign = msgpack.Encoder(enc_hook=lambda value: type(value) in PLAIN_NUMBERS or _UNENCODABLE).encode
 
 
 def _python_number(value: Any) -> Any:

@@ -18,11 +18,12 @@ from caboose import _records
 from caboose._records import FRAME_OVERHEAD, SCALARS_HEAD, U32, Goodbye, Hello, Progress, Record
 from caboose_sidecar.store import other_events
 from caboose_sidecar.store.notes import Missing
+from caboose_sidecar.store.ready_made import InvalidSummary
 from caboose_sidecar.store.scalar_events import Rows, Template
 from caboose_sidecar.store.stamp import Origin
 
 _CRC_OF_A_WHOLE_FRAME = 0x2144DF1C  # crc32 of any bytes followed by their own crc32
-_CLIENT_FLAGS = _records.LEVEL_BITS | _records.COUNTED
+_CLIENT_FLAGS = _records.LEVEL_BITS | _records.COUNTED | _records.TIME_GIVEN
 _FRAME_START = re.compile(rb"(?=...[\0-\4](?:\x01...\0\[|\x02\{))", re.DOTALL)
 _MAX_TEMPLATE_BYTES = 2 << 20
 
@@ -147,6 +148,8 @@ def _other(frame: bytes, end_offset: int, origin: Origin, batch: Batch) -> bytes
         record = _decode_record(frame[U32.size + 1 : -U32.size])
         record.flags &= _CLIENT_FLAGS
         event = other_events.encode(record, origin, end_offset)
+    except InvalidSummary:
+        return other_events.encode(Missing("invalid_summary", 1, time=time.time()), origin, end_offset)
     except (ValueError, DecodeError, RecursionError):
         return None
     if isinstance(record, Hello):

@@ -180,7 +180,7 @@ class _Batch:
         for tag, points in zip(tags, table, strict=True):
             self._pieces[tag, stream, stamp.flags].append(points)
         if not stamp.flags & stamps.HARDWARE:
-            summary.lived(float(rows.times.min()), float(rows.times.max()))
+            summary.lived(float(rows.times.min()), float(rows.times.max()), stamp.flags)
             summary.position.reach(int(rows.steps.max()), stamp.flags)
         elif rows.times[-1] >= summary.hardware_time:
             summary.hardware_time = float(rows.times[-1])

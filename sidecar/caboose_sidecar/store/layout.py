@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-from caboose._places import HARDWARE_DIRECTORY, RANK_DIRECTORY, run_name
+from caboose._places import HARDWARE_DIRECTORY, RANK_DIRECTORY, ROOT_RUN, run_name
 
 
 def host_name() -> str:
@@ -23,7 +23,7 @@ def is_host_directory(name: str) -> bool:
 
 def is_run_name(name: str) -> bool:
     try:
-        return run_name(name) == name
+        return name == ROOT_RUN or run_name(name) == name
     except ValueError:
         return False
 

@@ -6,14 +6,14 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from msgspec import json
+from msgspec import json, structs
 from tensorboard.compat.proto import types_pb2
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.plugins.custom_scalar import layout_pb2
 from tensorboard.plugins.hparams import plugin_data_pb2
 
-from caboose._records import Config, Hello, LossCharts, Table, Text
-from caboose_sidecar.store import framing, markup
+from caboose._records import Config, Hello, LossCharts, Summary, Table, Text
+from caboose_sidecar.store import framing, markup, ready_made
 from caboose_sidecar.store.notes import AnyRecord
 from caboose_sidecar.store.stamp import Origin, stamped
 
@@ -40,6 +40,9 @@ def encode(record: AnyRecord, origin: Origin, offset: int) -> bytes:
             event.session_log.status = SessionLog.START
         case Config(hparams=True):
             _add_hparams(event, record)
+        case Summary():
+            ready_made.copy_checked(record.event, event)
+            record = structs.replace(record, event=b"")  # the body need not repeat it
         case LossCharts():
             _add_string(event, "custom_scalars__config__", "custom_scalars", _loss_layout(record.scopes))
     payload = stamped(event.SerializeToString(), json.encode(record), origin, offset, record.flags)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 VERSION = 1
 MAGIC = b"\xca\xb0\x05\xe5"
 
-# Beside the level and COUNTED, which are the client's.
+# Beside the level, COUNTED and TIME_GIVEN, which are the client's.
 HELPER = 0x08
 HARDWARE = 0x10
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from caboose._records import COUNTED, Config, Goodbye, Hello, Progress, Table, Text
+from caboose._records import COUNTED, TIME_GIVEN, Config, Goodbye, Hello, Progress, Summary, Table, Text
 from caboose_sidecar.store.notes import AnyRecord, Dropped, Killed, Missing
 
 
@@ -43,9 +43,10 @@ class StreamSummary(Struct):
     hardware: dict[str, float] = {}
     hardware_time: float = 0.0
 
-    def lived(self, first: float, last: float) -> None:
-        self.first_seen = min(self.first_seen, first)
-        self.last_seen = max(self.last_seen, last)
+    def lived(self, first: float, last: float, flags: int) -> None:
+        if not flags & TIME_GIVEN:
+            self.first_seen = min(self.first_seen, first)
+            self.last_seen = max(self.last_seen, last)
 
     def take(self, record: AnyRecord) -> None:
         match record:
@@ -53,7 +54,7 @@ class StreamSummary(Struct):
                 self.hello = record
             case Goodbye():
                 self.goodbye = record
-            case Text() | Table():
+            case Text() | Table() | Summary():
                 self.position.reach(record.step, record.flags)
             case Progress():
                 self.progress[record.phase] = record
@@ -68,4 +69,4 @@ class StreamSummary(Struct):
             case Missing():
                 self.dropped[record.reason] = self.dropped.get(record.reason, 0) + record.count
         if not isinstance(record, (Killed, Dropped, Missing)):  # those are no sign of life
-            self.lived(record.time, record.time)
+            self.lived(record.time, record.time, record.flags)

@@ -1,0 +1,112 @@
+"""Work that waits for values from a GPU, and whatever must keep its place behind it."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
+
+from caboose import _accelerator
+from caboose._guard import reraise_if_from_signal_handler
+from caboose._limits import Reason
+from caboose._outlet import Outlet
+
+_POLL_SECONDS = 0.001
+
+Action = Callable[[list[float]], object]
+
+# The queues that have work in them. The sender's thread looks at these.
+busy: set[Waiting] = set()
+
+
+class _Work(NamedTuple):
+    copies: list[_accelerator.Copy]
+    values: list[Any]
+    action: Action | None  # None for copies that only have their blocks to give back
+
+
+class Waiting:
+    """First in, first out. Work stays queued until it is done, so nothing of its tags can overtake it."""
+
+    def __init__(self, outlet: Outlet) -> None:
+        self._outlet = outlet
+        self._queue: deque[_Work] = deque()
+        self._tags: set[str] = set()
+        self._working = threading.Lock()  # never waited for
+
+    def holds(self, tag: str) -> bool:
+        return bool(self._queue) and tag in self._tags
+
+    def in_turn(self, tags: Collection[str], values: list[Any], action: Action) -> None:
+        """Call `action` with the values as floats: now, unless one is a tensor or these tags are waiting."""
+        if all(type(value) is float for value in values) and not any(map(self.holds, tags)):
+            action(values)
+            return
+        self._outlet.stream()  # which starts the sender
+        if len(self._queue) >= _accelerator.BLOCKS // 2:
+            self.do_ready()  # the sender has fallen behind
+        copies: list[_accelerator.Copy] = []
+        try:
+            if len(self._queue) >= 2 * _accelerator.BLOCKS:
+                raise _accelerator.CannotCopy(f"the GPU is {len(self._queue)} records behind")
+            copies.extend(_accelerator.start_copies(values))
+        except (_accelerator.CannotCopy, RuntimeError) as error:  # torch's errors are RuntimeErrors
+            reraise_if_from_signal_handler(error)
+            self._drop(str(error).partition("\n")[0], len(values))
+            if copies:
+                self._add(_Work(copies, [None] * len(values), None))
+        else:
+            self._tags.update(tags)
+            self._add(_Work(copies, [value if type(value) is float else None for value in values], action))
+
+    def after_all(self, action: Callable[[], object]) -> None:
+        if self._queue:
+            self._add(_Work([], [], lambda _: action()))
+        else:
+            action()
+
+    def _add(self, work: _Work) -> None:
+        self._queue.append(work)
+        busy.add(self)
+
+    def _drop(self, why: str, count: int) -> None:
+        self._outlet.drop(Reason.LEFT_ON_ACCELERATOR, "GPU tensors", why, count)
+
+    def do_ready(self, give_up: bool = False) -> None:
+        """With `give_up`, what has not landed is dropped, so that the work behind it gets done."""
+        if not self._working.acquire(timeout=1 if give_up else 0):
+            return
+        try:
+            while self._queue:
+                copies, values, action = self._queue[0]
+                landed = all(copy.landed for copy in copies)
+                if not (landed or give_up):
+                    return
+                try:
+                    for copy in copies if landed else ():
+                        copy.take(values)
+                    if action and landed:
+                        action(values)
+                    elif action:
+                        self._drop("the process is ending, and the GPU has not delivered them", len(values))
+                finally:
+                    self._queue.popleft()
+            busy.discard(self)
+            if self._queue:  # added just now
+                busy.add(self)
+        finally:
+            self._working.release()
+
+    def wait(self, deadline: float) -> bool:
+        """Until the work that is queued now is done. False if the monotonic `deadline` comes first."""
+        done: list[None] = []
+        if self._queue and time.monotonic() >= deadline:
+            self.do_ready()
+            return not self._queue
+        self.after_all(lambda: done.append(None))
+        while not done and time.monotonic() < deadline:
+            self.do_ready()
+            time.sleep(0 if done else _POLL_SECONDS)
+        return bool(done)

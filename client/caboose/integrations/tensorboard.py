@@ -1,0 +1,230 @@
+"""torch's `SummaryWriter`, writing through Caboose. Change the import and nothing else."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any
+
+from msgspec import structs
+from tensorboard.compat.proto.event_pb2 import Event
+from torch.utils import tensorboard as torch_board
+from torch.utils.tensorboard import summary as summaries
+
+from caboose import _places
+from caboose._guard import reraise_if_from_signal_handler
+from caboose._limits import Reason
+from caboose._outcome import outcome_of
+from caboose._records import Level
+from caboose._run import Run
+from caboose._settings import Settings, settle
+from caboose._values import to_step, to_text
+
+__all__ = ["SummaryWriter"]
+
+# Some callers flush at every step, so all of a writer's flushes share an allowance of waiting.
+_FLUSH_SECONDS = 3.0
+_FLUSH_SHARE = 0.005
+
+
+def _settings_for(log_dir: str, purge_step: object) -> Settings:
+    """torch's writer knows no ranks: whichever process makes one, its files land in `log_dir`."""
+    usual = settle("unnamed", rank=0, world_size=1)
+    logdir, name = _logdir_and_name(_places.real_path(log_dir), usual)
+    resume_step = None
+    if purge_step is not None:
+        if (step := to_step(purge_step)) is None:
+            raise ValueError(f"purge_step must be a whole number, not {purge_step!r}")
+        resume_step = max(step, 0) - 1
+    return structs.replace(usual, logdir=logdir, name=name, resume_step=resume_step).stamped()
+
+
+def _logdir_and_name(path: str, usual: Settings) -> tuple[str, str]:
+    """Writers share a daemon where they can, but `_hardware` must not land in a directory of other uses."""
+    parent = os.path.dirname(path)
+    general = {os.path.realpath(each) for each in (".", "/", os.path.expanduser("~"), tempfile.gettempdir())}
+    candidates = [usual.logdir] if path.startswith(f"{usual.logdir}/") else []
+    if usual.address or (
+        parent not in general and (os.access(parent, os.W_OK) or not os.path.exists(parent))
+    ):
+        candidates.append(parent)
+    for logdir in candidates:
+        with contextlib.suppress(ValueError):
+            if _places.run_name(name := os.path.relpath(path, logdir)) == name:
+                return logdir, name
+    return path, _places.ROOT_RUN
+
+
+class _FileWriter(torch_board.FileWriter):
+    """Where torch's own methods hand over what they have built."""
+
+    def __init__(self, log_dir: str, settings: Settings) -> None:
+        self._log_dir = log_dir
+        self.run = Run(settings)
+
+    def get_logdir(self) -> str:
+        return self._log_dir
+
+    def beneath(self, directory: str) -> _FileWriter:
+        """A helper, so that a directory of one curve gets no hardware of its own."""
+        own = self.run._outlet.settings
+        name = _places.run_name(f"{own.name}/{directory}")
+        settings = structs.replace(own, name=name, helper=True, resume_step=None)
+        return _FileWriter(os.path.join(self._log_dir, directory), settings)
+
+    def add_scalar(self, tag: str, value: Any, step: int | None, walltime: float | None) -> None:
+        if isinstance(value, (str, dict)):  # `log` would take these for text and for a scope
+            raise TypeError(f"expected one real number, got {type(value).__name__}")
+        if walltime is None:
+            self.run.log({tag: value}, step)
+        elif self.run._enabled:
+            self.run._recorder.log("", {tag: value}, step, Level.BATCH, walltime)
+
+    def add_event(self, event: Any, step: int | None = None, walltime: float | None = None) -> None:
+        step = (event.step or None) if step is None else step
+        others = []
+        for value in event.summary.value:
+            if value.HasField("simple_value"):
+                self.add_scalar(value.tag, value.simple_value, step, walltime)
+            else:
+                others.append(value)
+        if event.HasField("summary"):
+            event = Event(summary={"value": others}) if others else None
+        if event and self.run._enabled:
+            self.run._recorder.summary(
+                [each.tag for each in others], event.SerializeToString(), step, walltime
+            )
+
+    def flush(self) -> None:
+        self.run.flush()
+
+    def close(self) -> None:
+        self.run.close()
+
+    def reopen(self) -> None:
+        """A run reopens when it is next logged to."""
+
+
+def _never_raising(method: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(method)
+    def guarded(self: SummaryWriter, *args: Any, **kwargs: Any) -> None:
+        try:
+            method(self, *args, **kwargs)
+        except Exception as error:  # what torch would have raised into the training loop
+            reraise_if_from_signal_handler(error)
+            if self.run._enabled:
+                tag = args[0] if args and isinstance(args[0], str) else kwargs.get("tag", "")
+                call = f"{method.__name__}({to_text(tag)[:80]!r})"
+                self.run._outlet.drop(Reason.UNSUPPORTED_VALUE, call, to_text(repr(error))[:300])
+
+    return guarded
+
+
+class SummaryWriter(torch_board.SummaryWriter):
+    """`max_queue`, `flush_secs` and `filename_suffix` are accepted, and have no effect."""
+
+    file_writer: _FileWriter
+    all_writers: dict[str, _FileWriter]
+    _flush_allowance = _FLUSH_SECONDS
+    _flushed_at = 0.0
+
+    def _get_file_writer(self) -> _FileWriter:
+        if self.file_writer is None:  # only in torch's constructor
+            log_dir = os.fspath(self.log_dir)
+            settings = _settings_for(log_dir, self.purge_step)
+            if not settings.disabled:
+                with contextlib.suppress(OSError):  # scripts save checkpoints there, counting on this
+                    os.makedirs(os.path.expanduser(log_dir), exist_ok=True)
+            self.file_writer = _FileWriter(log_dir, settings)
+            self.run._open(None)
+            self.all_writers = {log_dir: self.file_writer}
+        return self.file_writer
+
+    @property
+    def run(self) -> Run:
+        """The run that this writer logs to."""
+        return self.file_writer.run
+
+    def add_scalar(
+        self,
+        tag: str,
+        scalar_value: Any,
+        global_step: int | None = None,
+        walltime: float | None = None,
+        new_style: bool = False,
+        double_precision: bool = False,
+    ) -> None:
+        self.file_writer.add_scalar(tag, scalar_value, global_step, walltime)
+
+    def add_scalars(
+        self,
+        main_tag: str,
+        tag_scalar_dict: dict[str, Any],
+        global_step: int | None = None,
+        walltime: float | None = None,
+    ) -> None:
+        step = self.run._steps.given if global_step is None else global_step
+        for tag, value in tag_scalar_dict.items():
+            directory = f"{main_tag.replace('/', '_')}_{tag}"
+            if (path := os.path.join(self.log_dir, directory)) not in self.all_writers:
+                self.all_writers[path] = self.file_writer.beneath(directory)
+            self.all_writers[path].add_scalar(main_tag, value, step, walltime)
+
+    def add_text(
+        self, tag: str, text_string: str, global_step: int | None = None, walltime: float | None = None
+    ) -> None:
+        if self.run._enabled:
+            self.run._recorder.text(
+                to_text(f"{tag}/text_summary"), text_string, global_step, Level.BATCH, True, walltime
+            )
+
+    def add_hparams(
+        self,
+        hparam_dict: dict[str, Any],
+        metric_dict: dict[str, Any],
+        hparam_domain_discrete: dict[str, list[Any]] | None = None,
+        run_name: str | None = None,
+        global_step: int | None = None,
+    ) -> None:
+        parts = summaries.hparams(hparam_dict, metric_dict, hparam_domain_discrete)
+        trial = self.file_writer.beneath(run_name or str(time.time()))
+        for part in parts:
+            trial.add_summary(part, global_step)
+        for tag, value in metric_dict.items():
+            trial.add_scalar(tag, value, global_step, None)
+        trial.run.update_config(hparam_dict)
+        trial.run.close(0)
+        self.all_writers[trial.get_logdir()] = trial
+
+    def flush(self) -> None:
+        """Wait for the daemon's fsync: three seconds at most, and over time 0.5% of the run at most."""
+        now = time.monotonic()
+        allowance = min(self._flush_allowance + (now - self._flushed_at) * _FLUSH_SHARE, _FLUSH_SECONDS)
+        if allowance >= _FLUSH_SECONDS / 10:  # any less would rarely be enough
+            for writer in list(self.all_writers.values()):
+                writer.run.flush(now + allowance - time.monotonic())
+        self._flushed_at = time.monotonic()
+        self._flush_allowance = allowance - (self._flushed_at - now)
+
+    def close(self) -> None:
+        deadline = time.monotonic() + 5
+        for writer in list(self.all_writers.values()):
+            writer.run.close(0)
+        for writer in list(self.all_writers.values()):
+            writer.run.close(deadline - time.monotonic())
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self.run._outcome = outcome_of(error)
+        self.close()
+
+
+for _name in dir(SummaryWriter):
+    if _name.startswith("add_"):
+        setattr(SummaryWriter, _name, _never_raising(getattr(SummaryWriter, _name)))
