@@ -70,6 +70,13 @@ _spool = _option(
 _cache_dir = _option(
     "--cache-dir", _places.real_path, "DIR", "Local disk for the index.", f"{_places.state_directory()}/cache"
 )
+_tensorboard = click.option(
+    "--tensorboard",
+    is_flag=True,
+    envvar="CABOOSE_TENSORBOARD",
+    show_envvar=True,
+    help="Start TensorBoard too.",
+)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -87,8 +94,10 @@ def caboose() -> None:
 @_option("--sample-interval", _seconds(0.01), "SECONDS", "Between hardware samples.", 1)
 @_option("--record-interval", _seconds(0.01), "SECONDS", "Between hardware points in the event files.", 10)
 @_option("--lost-after", _seconds(1), "SECONDS", "Without a sign of life, until a run is `lost`.", 60)
+@_option("--stall-after", _seconds(0.1), "SECONDS", "Without progress, until `stalled`. By default adaptive.")
 @_option("--drain-timeout", _seconds(0), "SECONDS", "To serve live trainers after SIGTERM.", 20)
 @_option("--idle-exit", _seconds(0), "SECONDS", "Until an idle daemon that a trainer started leaves.", 60)
+@_tensorboard
 @click.option("--self-started", is_flag=True, hidden=True)
 def serve(**options: Any) -> None:
     """Run the daemon."""
@@ -108,6 +117,25 @@ def status(logdir: str, http: tuple[str, int] | None, as_json: bool) -> None:
     from caboose_sidecar.commands import status
 
     status.show(logdir, http, as_json)
+
+
+@caboose.command()
+@click.argument("run", required=False)
+@_logdir
+@_option("--http", _http_address, "HOST:PORT", "Ask here, not the log directory's daemon.")
+@click.option("-m", "--metric", "metrics", metavar="TAG", multiple=True, help="Show this scalar. Repeatable.")
+@click.option("--interval", type=_with_its_reason(_seconds(0.05)), metavar="SECONDS", help="Between updates.")
+def watch(
+    run: str | None,
+    logdir: str,
+    http: tuple[str, int] | None,
+    metrics: tuple[str, ...],
+    interval: float | None,
+) -> None:
+    """Show a run's live progress, by default the latest run's."""
+    from caboose_sidecar.commands import watch
+
+    watch.run(logdir, http, run, metrics, interval)
 
 
 @caboose.command()
@@ -176,12 +204,13 @@ def export(
 @click.option(
     "--steps", type=click.IntRange(min=1), default=4000, show_default=True, help="How long to train."
 )
-def demo(logdir: str, steps: int) -> None:
+@_tensorboard
+def demo(logdir: str, steps: int, tensorboard: bool) -> None:
     """Train a small model through the daemon, and show the result."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its matrices are too small to share out
     from caboose_sidecar.commands import demo
 
-    demo.run(logdir, steps)
+    demo.run(logdir, steps, tensorboard)
 
 
 def main() -> None:

@@ -65,6 +65,10 @@ def serve(settings: Settings, on_ready: Callable[[str], None]) -> None:
         threading.Thread(target=_keep_warm, args=(index, ingest), name="index", daemon=True).start()
         http = stack.enter_context(_http(listener, url, settings, index, ingest, monitor))
         on_ready(url)
+        if settings.tensorboard:
+            from caboose_sidecar import tensorboard_server
+
+            stack.enter_context(tensorboard_server.running(settings.logdir))
 
         _wait_for_the_end(settings, signals, ingest, http)
         ingest.stop()

@@ -15,6 +15,8 @@ class Settings:
     sample_interval: float
     record_interval: float
     lost_after: float
+    stall_after: float | None  # None to go by each run's own pauses
     drain_timeout: float
     idle_exit: float
     self_started: bool
+    tensorboard: bool

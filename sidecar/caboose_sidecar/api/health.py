@@ -12,13 +12,14 @@ from caboose._values import to_text
 from caboose_sidecar.api.models import Daemon, Probe, Problem, Status
 from caboose_sidecar.api.parts import Parts, WithParts
 from caboose_sidecar.hardware.report import HardwareReport
-from caboose_sidecar.store import catalog, layout
+from caboose_sidecar.store import alerts, catalog, layout
 from caboose_sidecar.store.runs import RunReport
 
 router = APIRouter(tags=["health"])
 
 _STUCK_SECONDS = 30.0
 _RECENT_RUNS = 10
+_RECENT_ALERTS = 20
 
 
 # The probes are coroutines, so that slow queries cannot use up the threads they would need.
@@ -48,7 +49,7 @@ def _live_and_recent(parts: Parts) -> list[RunReport]:
     views = catalog.each_run(parts.index, layout.run_names(parts.settings.logdir))
     reports = [view.report(parts.settings.lost_after) for view in views]
     reports.sort(key=lambda run: -(run.last_seen or 0))
-    live = [run for run in reports if any(rank.state == "running" for rank in run.ranks)]
+    live = [run for run in reports if any(rank.state in ("running", "stalled") for rank in run.ranks)]
     names = {run.name for run in live}
     return live + [run for run in reports if run.name not in names][:_RECENT_RUNS]
 
@@ -56,13 +57,21 @@ def _live_and_recent(parts: Parts) -> list[RunReport]:
 @router.get("/status")
 def status(parts: WithParts) -> Status:
     """Live and recent runs, the hardware, and the daemon's own state."""
-    settings, ingest = parts.settings, parts.ingest
+    settings, ingest, index = parts.settings, parts.ingest, parts.index
     try:
-        runs, problems = parts.index.repairing(
-            lambda: (_live_and_recent(parts), catalog.file_problems(parts.index))
+        runs, recent, problems = index.repairing(
+            lambda: (
+                _live_and_recent(parts),
+                alerts.newest(index, _RECENT_ALERTS),
+                catalog.file_problems(index),
+            )
         )
     except (OSError, sqlite3.Error) as error:  # this is where a user comes to learn of a full disk
-        runs, problems = [], [f"cannot list the runs, with the index in {settings.cache_dir}: {error}"]
+        runs, recent, problems = (
+            [],
+            [],
+            [f"cannot list the runs, with the index in {settings.cache_dir}: {error}"],
+        )
     daemon = Daemon(
         version=__version__,
         pid=os.getpid(),
@@ -77,4 +86,4 @@ def status(parts: WithParts) -> Status:
         refused_messages=ingest.refused_messages,
         problems=[to_text(problem) for problem in ingest.problems() + problems],
     )
-    return Status(to_text(settings.logdir), runs, parts.monitor.report(), [], daemon)
+    return Status(to_text(settings.logdir), runs, parts.monitor.report(), recent, daemon)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from caboose_sidecar.hardware.report import HardwareReport
+from caboose_sidecar.store.alerts import AlertReport, FullAlertReport
 from caboose_sidecar.store.runs import RunReport
 
 Number = float | Literal["NaN", "Infinity", "-Infinity"]
@@ -68,6 +69,12 @@ class Texts:
 
 
 @dataclass
+class Alerts:
+    alerts: list[FullAlertReport]
+    next: str | None
+
+
+@dataclass
 class Daemon:
     version: str
     pid: int
@@ -88,5 +95,5 @@ class Status:
     logdir: str
     runs: list[RunReport]
     hardware: HardwareReport
-    alerts: list[dict[str, Any]]
+    alerts: list[AlertReport]
     daemon: Daemon

@@ -103,7 +103,7 @@ def _train(run: caboose.Run, steps: int) -> None:
             click.echo(f"step {step:>5}  loss {sum(losses.values()):.3f}  {samples[0][:60]!r}")
 
 
-def run(logdir: str, steps: int) -> None:
+def run(logdir: str, steps: int, tensorboard: bool) -> None:
     check_writable("log directory", logdir)
     for variable in ("CABOOSE_ADDRESS", "CABOOSE_DISABLED"):  # the demo shows this log directory's own daemon
         os.environ.pop(variable, None)

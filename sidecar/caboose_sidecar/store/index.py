@@ -19,7 +19,7 @@ from caboose_sidecar.store import indexer, layout, stamp
 T = TypeVar("T")
 
 # Part of the file's name: an upgrade starts a new index, and so reads the events that were refused before.
-_VERSION = f"2.{stamp.VERSION}"
+_VERSION = f"3.{stamp.VERSION}"
 _SCHEMA = """
 PRAGMA page_size = 16384;
 PRAGMA journal_mode = WAL;
@@ -38,6 +38,8 @@ CREATE INDEX IF NOT EXISTS chunks_of_series ON chunks (series, stream, flags);
 CREATE TABLE IF NOT EXISTS texts (
     id INTEGER PRIMARY KEY, series INTEGER, stream TEXT, flags INTEGER, step INTEGER, time REAL, value BLOB);
 CREATE INDEX IF NOT EXISTS texts_of_series ON texts (series, step, time, stream, flags);
+CREATE TABLE IF NOT EXISTS alerts (directory TEXT, time REAL, kind TEXT, record BLOB);
+CREATE INDEX IF NOT EXISTS alerts_by_time ON alerts (time, directory);
 PRAGMA user_version = 1;
 COMMIT;
 """

@@ -16,7 +16,7 @@ from msgspec import DecodeError, json
 from caboose._records import Table, Text
 from caboose_sidecar.store import framing, layout, scalar_events
 from caboose_sidecar.store import stamp as stamps
-from caboose_sidecar.store.notes import AnyRecord
+from caboose_sidecar.store.notes import Alert, AnyRecord
 from caboose_sidecar.store.points import POINT, Points, in_order
 from caboose_sidecar.store.stamp import Stamp
 from caboose_sidecar.store.summaries import StreamSummary
@@ -94,7 +94,7 @@ def _forget(db: sqlite3.Connection, directory: str) -> None:
     for table in ("chunks", "texts"):
         query = f"DELETE FROM {table} WHERE series IN (SELECT id FROM series WHERE directory = ?)"
         db.execute(query, (directory,))
-    for table in ("series", "streams", "files"):
+    for table in ("series", "streams", "alerts", "files"):
         db.execute(f"DELETE FROM {table} WHERE directory = ?", (directory,))
 
 
@@ -133,19 +133,19 @@ class _Batch:
         alike: defaultdict[bytes, list[bytes]] = defaultdict(list)
         for payload in payloads:
             alike[payload[stamps.STREAM_AT - stamps.LAYOUT.size :]].append(payload)
-        others: list[tuple[Stamp, bytes]] = []
+        others: dict[bytes, Stamp] = {}
         for group in alike.values():
             try:
-                if (stamp := stamps.stamp_of(group[0])) and stamp.shape:
+                if (stamp := stamps.stamp_of(group[0])) and stamp.has_scalars:
                     self._take_scalars(stamp, group)
                 elif stamp:
-                    others += ((each, payload) for payload in group if (each := stamps.stamp_of(payload)))
+                    others |= {payload: each for payload in group if (each := stamps.stamp_of(payload))}
             except stamps.NewerFormat as error:
                 self.refusal = str(error)
             except (ValueError, ProtobufError):
                 self.unreadable_bytes += sum(map(len, group))
-        for stamp, payload in sorted(others, key=lambda other: other[0].offset):
-            self._take_other(stamp, payload)
+        for payload in filter(others.__contains__, payloads) if others else ():  # in the file's order
+            self._take_other(others[payload], payload)
         for (tag, stream, flags), pieces in self._pieces.items():
             self._add_chunk(self._series("scalars", tag), stream, flags, pieces)
         rows = ((self._directory, stream, json.encode(each)) for stream, each in self._summaries.items())
@@ -194,7 +194,10 @@ class _Batch:
             return
         stream, summary = self._summary(stamp)
         summary.take(record)
-        if isinstance(record, (Text, Table)):
+        if isinstance(record, Alert):
+            alert = (self._directory, record.time, record.kind, stamps.body_of(payload, stamp))
+            self._db.execute("INSERT INTO alerts VALUES (?, ?, ?, ?)", alert)
+        elif isinstance(record, (Text, Table)):
             value = (
                 record.text if isinstance(record, Text) else {"columns": record.columns, "rows": record.rows}
             )

@@ -55,11 +55,17 @@ def rank_directories(logdir: str, run: str) -> dict[int, str]:
     return {rank: name for rank, name in directories.items() if event_files(os.path.join(logdir, name))}
 
 
+def run_and_rank(directory: str) -> tuple[str, int]:
+    parent, last = os.path.split(directory)
+    return (parent, int(match[1])) if (match := RANK_DIRECTORY.fullmatch(last)) else (directory, 0)
+
+
+def directories(logdir: str) -> list[str]:
+    """Those of runs and hosts that have event files."""
+    found = (path for path, _, files in os.walk(logdir) if any("tfevents" in name for name in files))
+    names = (os.path.relpath(path, logdir) for path in found)
+    return sorted(name for name in names if is_run_name(run_and_rank(name)[0]) or is_host_directory(name))
+
+
 def run_names(logdir: str) -> list[str]:
-    names = set()
-    for path, _, files in os.walk(logdir):
-        if any("tfevents" in name for name in files):
-            name = os.path.relpath(path, logdir)
-            parent, last = os.path.split(name)
-            names.add(parent if RANK_DIRECTORY.fullmatch(last) else name)
-    return sorted(filter(is_run_name, names))
+    return sorted({run_and_rank(name)[0] for name in directories(logdir) if not is_host_directory(name)})

@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import html
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from msgspec import json
 
 # With no raw line break, Markdown sees one HTML block and looks no further into it.
 _ENTITIES = str.maketrans({"\n": "&#10;", "\t": "&#9;", "\r": "&#13;"})
+_POST_MORTEM_READINGS = (
+    "process/cpu_percent",
+    "rss_gib",
+    "ram/available_gib",
+    "cgroup/memory_used_gib",
+    "gpu/utilization_percent",
+    "gpu/memory_used_gib",
+    "gpu/temperature_celsius",
+)
 
 
 def verbatim(text: str) -> str:
@@ -23,3 +32,14 @@ def table(columns: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
 
     body = "".join(row(cells, "td") for cells in rows)
     return f"<table><thead>{row(columns, 'th')}</thead><tbody>{body}</tbody></table>"
+
+
+def alert(message: str, hardware: Mapping[str, Sequence[float | None]]) -> str:
+    """With the post-mortem's samples of the readings that most often explain a death."""
+    tags = [tag for tag in hardware if tag.endswith(_POST_MORTEM_READINGS)]
+    if not tags:
+        return verbatim(message)
+    times = hardware["time"]
+    columns = [[(each or 0) - (times[-1] or 0) for each in times], *(hardware[tag] for tag in tags)]
+    rows = (["" if each is None else f"{each:.2f}" for each in row] for row in zip(*columns, strict=False))
+    return verbatim(message) + table(["seconds", *(tag.removeprefix("hardware/") for tag in tags)], rows)

@@ -9,6 +9,23 @@ class Alive(Base, tag="alive"):
     """The stream's owner lived at this time. It tells readers on other hosts a quiet run from a lost one."""
 
 
+class Alert(Base, tag="alert"):
+    """Something is wrong. The message's first line says what; the rest is evidence."""
+
+    kind: str
+    message: str
+    subject: str = ""  # what tells it from others of its kind: a tag, a GPU, a reason
+    has_step: bool = False
+    hardware: dict[str, list[float | None]] = {}  # a post-mortem's samples: `time`, and a column for each tag
+
+
+class Episodes(Base, tag="episodes"):
+    """The alerts that are still true, so that the next daemon does not raise them again."""
+
+    open: list[str]
+    longest_pause: float = 0.0
+
+
 class Killed(Base, tag="killed"):
     """The stream's owner was found gone, with no goodbye."""
 
@@ -26,5 +43,5 @@ class Missing(Base, tag="missing"):
     count: int
 
 
-Note = Alive | Killed | Dropped | Missing
+Note = Alive | Alert | Episodes | Killed | Dropped | Missing
 AnyRecord = Record | Note

@@ -14,8 +14,8 @@ from tensorboard.plugins.hparams import plugin_data_pb2
 
 from caboose._records import Config, Hello, LossCharts, Summary, Table, Text
 from caboose_sidecar.store import framing, markup, ready_made
-from caboose_sidecar.store.notes import AnyRecord
-from caboose_sidecar.store.stamp import Origin, stamped
+from caboose_sidecar.store.notes import Alert, AnyRecord, Episodes
+from caboose_sidecar.store.stamp import EPISODES_SHAPE, Origin, stamped
 
 
 def file_start(time: float, new_directory: bool) -> bytes:
@@ -43,9 +43,14 @@ def encode(record: AnyRecord, origin: Origin, offset: int) -> bytes:
         case Summary():
             ready_made.copy_checked(record.event, event)
             record = structs.replace(record, event=b"")  # the body need not repeat it
+        case Alert():
+            # A tag for each subject, as TensorBoard's default reader keeps one text a tag and step.
+            tag = "/".join(filter(None, ("alerts", record.kind, record.subject)))
+            _add_string(event, tag, "text", markup.alert(record.message, record.hardware).encode())
         case LossCharts():
             _add_string(event, "custom_scalars__config__", "custom_scalars", _loss_layout(record.scopes))
-    payload = stamped(event.SerializeToString(), json.encode(record), origin, offset, record.flags)
+    shape = EPISODES_SHAPE if isinstance(record, Episodes) else 0
+    payload = stamped(event.SerializeToString(), json.encode(record), origin, offset, record.flags, shape)
     return framing.frame(payload)
 
 

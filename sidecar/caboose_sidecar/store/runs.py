@@ -12,7 +12,7 @@ from caboose_sidecar.store.attempts import Attempt, owners, streams_of
 from caboose_sidecar.store.summaries import StreamSummary
 
 # A failed rank is worse than a killed one: launchers kill the others once one has failed.
-_BEST_TO_WORST = ("finished", "unknown", "running", "lost", "interrupted", "killed", "failed")
+_BEST_TO_WORST = ("finished", "unknown", "running", "stalled", "lost", "interrupted", "killed", "failed")
 
 
 @dataclass
@@ -52,7 +52,9 @@ def _state(stream: StreamSummary, lost_after: float) -> str:
         return stream.goodbye.state
     if stream.killed_at is not None and stream.killed_at >= stream.last_seen:
         return "killed"
-    return "running" if time.time() - stream.last_seen < lost_after else "lost"
+    if time.time() - stream.last_seen >= lost_after:
+        return "lost"
+    return "stalled" if stream.stalled else "running"
 
 
 def _badness(rank: RankReport) -> int:

@@ -19,6 +19,8 @@ MAGIC = b"\xca\xb0\x05\xe5"
 HELPER = 0x08
 HARDWARE = 0x10
 
+EPISODES_SHAPE = 2  # a shape of their own, so that a search finds the last of these notes directly
+
 # offset, stream, attempt, shape, body bytes, payload bytes, flags, version, magic
 LAYOUT = struct.Struct("<QQqQIIBB4s")
 STREAM_AT = 8
@@ -40,10 +42,14 @@ class Stamp(NamedTuple):
     offset: int  # in the journal, after this record
     stream: int
     attempt: int
-    shape: int  # equal for scalars of equal tags; 0 if the body is JSON
+    shape: int  # odd for scalars, and equal if their tags are; even if the body is JSON
     body_bytes: int
     payload_bytes: int
     flags: int
+
+    @property
+    def has_scalars(self) -> bool:
+        return bool(self.shape & 1)
 
 
 class NewerFormat(Exception):

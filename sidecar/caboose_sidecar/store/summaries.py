@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from caboose._records import COUNTED, TIME_GIVEN, Config, Goodbye, Hello, Progress, Summary, Table, Text
-from caboose_sidecar.store.notes import AnyRecord, Dropped, Killed, Missing
+from caboose_sidecar.store.notes import Alert, AnyRecord, Dropped, Episodes, Killed, Missing
 
 
 class Position(Struct):
@@ -36,6 +36,7 @@ class StreamSummary(Struct):
     hello: Hello | None = None
     goodbye: Goodbye | None = None
     killed_at: float | None = None
+    stalled: bool = False
     position: Position = field(default_factory=Position)
     progress: dict[str, Progress] = {}
     config: dict[str, Any] = {}
@@ -62,11 +63,13 @@ class StreamSummary(Struct):
                     self.position.of_progress = record.step
             case Config():
                 self.config.update(record.values)
+            case Episodes():
+                self.stalled = "stalled" in record.open
             case Killed():
                 self.killed_at = record.time
             case Dropped():
                 self.dropped.update(record.totals)
             case Missing():
                 self.dropped[record.reason] = self.dropped.get(record.reason, 0) + record.count
-        if not isinstance(record, (Killed, Dropped, Missing)):  # those are no sign of life
+        if not isinstance(record, (Alert, Episodes, Killed, Dropped, Missing)):  # those are no sign of life
             self.lived(record.time, record.time, record.flags)
