@@ -1,0 +1,109 @@
+"""The way of the loss components: from each forward, through a window and the ranks, to the run."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from caboose import Level, Run
+from caboose._guard import warn_once
+from caboose.integrations.transformers._components import Weights, added_terms, found_terms
+from caboose.integrations.transformers._exchange import Exchange
+from caboose.integrations.transformers._reconcile import Reconciler, Scaling, non_finite_loss
+from caboose.integrations.transformers._sums import row_of
+from caboose.integrations.transformers._windows import (
+    MEAN,
+    OTHER,
+    EvaluationWindow,
+    Reading,
+    TrainingWindow,
+    averages,
+)
+
+
+class Losses:
+    """For one `train()` and the evaluations in and after it, or for those before any."""
+
+    def __init__(self, weights: Weights | None, args: Any, warning_key: object) -> None:
+        self.training = TrainingWindow()
+        self._evaluation = EvaluationWindow()
+        self._weights = weights
+        self._warning_key = warning_key
+        # Trainer's arguments work these out anew at each access.
+        self._device, self._rank, self._world_size = args.device, args.process_index, args.world_size
+        self._eval_batch_size = args.eval_batch_size
+        self._averages_tokens = getattr(args, "average_tokens_across_devices", False)
+        self._got_count = False
+        self._missed_a_batch = False
+        self._exchange = Exchange()
+        self._reconcilers: dict[str, Reconciler] = {}
+
+    def see_training_forward(self, inputs: dict[str, Any], output: Any) -> None:
+        self._got_count = inputs.get("num_items_in_batch") is not None
+        if terms := found_terms(output, self._weights):
+            self.training.add_found(row_of(terms, self._device))
+
+    def see_evaluation_forward(self, inputs: dict[str, Any], output: Any) -> None:
+        self._got_count = inputs.get("num_items_in_batch") is not None
+        terms = found_terms(output, self._weights)
+        device = next((each.device for each in inputs.values() if isinstance(each, torch.Tensor)), None)
+        replica = device if device is not None and device.type != "cpu" else self._device
+        self._evaluation.offer_found(replica.index or 0, row_of(terms, self._device) if terms else None)
+
+    def add(self, losses: object, in_training: bool) -> None:
+        if not (terms := added_terms(losses)):
+            return
+        if not in_training:
+            self._evaluation.offer_added(row_of(terms, self._device))
+        elif self.training.in_step:
+            self.training.add_added(row_of(terms, self._device))
+
+    def begin_evaluation(self, saw_first_batch: bool) -> None:
+        self._evaluation.restart()
+        self._missed_a_batch = not saw_first_batch
+
+    def end_evaluation_batch(self, loader: Any) -> None:
+        examples = self._eval_batch_size
+        # Trainer cuts the ranks' last batches, laid end to end, to what was left of the data.
+        if getattr(loader, "end_of_dataloader", False) and getattr(loader, "remainder", 0) > 0:
+            examples = min(max(loader.remainder - self._rank * examples, 0), examples)
+        self._evaluation.end_batch(examples)
+
+    def log_training(self, run: Run, loss: float, step: int) -> None:
+        steps = self.training.steps
+        view = OTHER if self._got_count else MEAN
+        self._log(run, "train", self.training.take(), view, loss, step, Level.BATCH, steps)
+
+    def log_evaluation(self, run: Run, scope: str, loss: float, step: int) -> None:
+        reading = self._evaluation.take()
+        if self._missed_a_batch:
+            warn_once(
+                "late callback",
+                f"this evaluation began before the callback met the model, so {scope}/loss has no "
+                "components: pass the callback to Trainer(callbacks=...)",
+            )
+        else:
+            self._log(run, scope, reading, MEAN, loss, step, Level.EPOCH, 1)
+
+    def end_training(self, run: Run, step: int) -> None:
+        """Trainer logs no loss for the steps after its last log, but a NaN among them must still show."""
+        if self.training.steps and (loss := non_finite_loss(self.training.take().sums[MEAN])) is not None:
+            run.log({"train/loss/total": loss}, step, level=Level.FIT)
+
+    def _log(
+        self, run: Run, scope: str, own: Reading, view: int, loss: float, step: int, level: Level, weight: int
+    ) -> None:
+        readings = self._exchange.gather(own, f"{scope} {step} {loss!r}", self._rank, self._world_size)
+        if readings is None:
+            return
+        if scope not in self._reconcilers:
+            self._reconcilers[scope] = Reconciler(scope, self._weights, self._warning_key)
+        expected = Scaling(view, self._world_size if self._got_count and self._averages_tokens else 1)
+        epsilon = max(reading.epsilon for reading in readings)
+        components, total = self._reconcilers[scope].split(
+            averages(readings), loss, expected, self._world_size, epsilon
+        )
+        with run.name_scope(scope):
+            run.add_losses(components, weight, total=total)  # under `log_every`, the run's window goes on
+            run.log_losses(step, level=level)

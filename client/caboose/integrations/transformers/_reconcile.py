@@ -1,0 +1,165 @@
+"""Finds how the terms make up Trainer's loss, and says so where they do not."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from caboose._guard import warn_once
+from caboose.integrations.transformers._components import (
+    ADDED,
+    FOUND,
+    OWN_LOSS,
+    Weights,
+    is_named_as_loss,
+    label_of,
+)
+from caboose.integrations.transformers._windows import MEAN, OTHER
+
+TOLERANCE = 1e-5
+
+Views = list[dict[str, float]]
+
+
+class Scaling(NamedTuple):
+    view: int
+    factor: int  # the world size, where Trainer multiplies by it to undo DDP's averaging
+
+
+class Plan(NamedTuple):
+    found: Scaling
+    added: Scaling
+    left_out: frozenset[str]  # no summands, so logged as plain means
+
+
+def non_finite_loss(means: dict[str, float]) -> float | None:
+    """The NaN or infinity that went into the loss, if one did."""
+    has_own = OWN_LOSS in means
+    loss = sum(value for term, value in means.items() if not (has_own and term.startswith(FOUND)))
+    return None if math.isfinite(loss) else loss
+
+
+def _listed(terms: Iterable[str]) -> str:
+    return ", ".join(sorted(map(label_of, terms)))
+
+
+class Reconciler:
+    """For one scope. It keeps to its last plan while that holds, so that a curve keeps one meaning."""
+
+    def __init__(self, scope: str, weights: Weights | None, warning_key: object) -> None:
+        self._scope = scope
+        self._warning_key = warning_key
+        self._weights = {FOUND + key: weight for key, weight in (weights or {}).items()}
+        self._discovers = weights is None
+        self._plan: Plan | None = None
+        self._hopeless: list[str] | None = None  # terms for which the search has failed
+
+    def split(
+        self, views: Views, loss: float, expected: Scaling, world_size: int, epsilon: float
+    ) -> tuple[dict[str, float], float]:
+        """The components by name, and their total."""
+        means = views[MEAN]
+        # A term that is added under a name takes the place of the one found under it.
+        terms = [
+            term
+            for term in means
+            if term.startswith(ADDED) or (term != OWN_LOSS and ADDED + label_of(term) not in means)
+        ]
+        hidden = non_finite_loss(means)
+        if hidden is not None and math.isfinite(loss):
+            warn_once(
+                ("hidden loss", self._scope),
+                f"a batch's loss was {hidden}; Trainer leaves it out, but {self._scope}/loss/total shows it",
+            )
+        if hidden is not None or not math.isfinite(loss):
+            plan = self._plan or self._fallback(terms, expected, trusting=self._hopeless is None)
+            return self._components(views, terms, plan), loss if hidden is None else hidden
+
+        others = (Scaling(view, factor) for view in (MEAN, OTHER) for factor in (1, world_size))
+        scalings = list(dict.fromkeys([expected, *others]))
+        slack = max(TOLERANCE, abs(loss) * max(2 * epsilon, 2e-6))
+        return self._components(views, terms, self._settle(views, terms, loss, scalings, slack)), loss
+
+    def _settle(
+        self, views: Views, terms: list[str], loss: float, scalings: list[Scaling], slack: float
+    ) -> Plan:
+        summands = [term for term in terms if self._weights.get(term, 1) is not None]
+        if missing := self._weights.keys() - views[MEAN].keys():
+            self._warn("missing", f"the model's output has no single number under {_listed(missing)}")
+        if summands and summands != self._hopeless:
+            for plan in self._plans(summands, scalings):
+                if abs(self._sum(views, summands, plan) - loss) <= slack:
+                    self._plan = plan
+                    if shown := [term for term in plan.left_out if self._is_shown_alone(term)]:
+                        self._warn(
+                            "extra", f"the loss adds up without {_listed(shown)}; logging the plain mean"
+                        )
+                    return plan
+            self._hopeless = None if self._plan else summands
+
+        own = views[MEAN].get(OWN_LOSS)
+        fits = (
+            each for each in scalings if abs(views[each.view].get(OWN_LOSS, 0) * each.factor - loss) <= slack
+        )
+        own_scaling = None if own is None else next(fits, None)
+        plan = self._plan or self._fallback(terms, own_scaling or scalings[0], trusting=False)
+        if any(map(self._is_shown_alone, summands)) or (len(summands) > 1 and self._discovers):
+            advice = "choose keys and weights with losses=" if own_scaling else "pass its terms to add_losses"
+            as_means = [term for term in plan.left_out if self._is_shown_alone(term)]
+            self._warn(
+                "sum",
+                f"the components ({_listed(summands)}) do not add up to Trainer's {loss:.6g}: {advice}"
+                + (f"; logging the plain mean of {_listed(as_means)}" if as_means else ""),
+            )
+        elif own_scaling is None and self._discovers:
+            self._warn(
+                "sum",
+                "Trainer's loss is not the model's own, so it has no components: pass them to add_losses",
+            )
+        return plan
+
+    def _plans(self, summands: list[str], scalings: list[Scaling]) -> Iterator[Plan]:
+        """The likeliest first: the last one, then those that leave out the fewest terms."""
+        if self._plan:
+            yield self._plan
+        found = [term for term in summands if term.startswith(FOUND)]
+        optional = [term for term in summands if term not in self._weights]
+        omissions = [each for size in range(3) for each in itertools.combinations(optional, size)]
+        for left_out in (*omissions, [term for term in found if term in optional]):
+            if len(left_out) < len(summands):
+                # Both kinds scaled alike is the usual case, and holds for a kind that is yet to be seen.
+                yield from (Plan(each, each, frozenset(left_out)) for each in scalings)
+                if 0 < len(found) < len(summands):
+                    pairs = itertools.permutations(scalings, 2)
+                    yield from (Plan(first, second, frozenset(left_out)) for first, second in pairs)
+
+    def _fallback(self, terms: list[str], scaling: Scaling, trusting: bool) -> Plan:
+        """With no sum to check, the terms that the user gave a weight are still summands."""
+        doubted = (term for term in terms if term not in self._weights and not trusting)
+        return Plan(scaling, scaling, frozenset(doubted))
+
+    def _share(self, views: Views, term: str, plan: Plan) -> float:
+        view, factor = plan.found if term.startswith(FOUND) else plan.added
+        return views[view][term] * factor * (self._weights.get(term, 1) or 0)
+
+    def _sum(self, views: Views, summands: list[str], plan: Plan) -> float:
+        return sum(self._share(views, term, plan) for term in summands if term not in plan.left_out)
+
+    def _is_shown_alone(self, term: str) -> bool:
+        """A scalar such as `accuracy` is taken for a loss only where it proves to be a summand."""
+        return term.startswith(ADDED) or term in self._weights or is_named_as_loss(label_of(term))
+
+    def _components(self, views: Views, terms: list[str], plan: Plan) -> dict[str, float]:
+        components = {}
+        for term in terms:
+            if term not in plan.left_out and self._weights.get(term, 1) is not None:
+                components[label_of(term)] = self._share(views, term, plan)
+            elif self._is_shown_alone(term):
+                components[label_of(term)] = views[MEAN][term]
+        return components
+
+    def _warn(self, kind: str, message: str) -> None:
+        """Training and evaluation nearly always share a cause, so they share the one warning."""
+        warn_once((self._warning_key, kind), f"{self._scope}/loss: {message}")

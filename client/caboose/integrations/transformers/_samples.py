@@ -1,0 +1,107 @@
+"""`eval/samples`: what the model generates for the first examples of an evaluation's dataset."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+from collections import Counter
+from typing import Any
+
+import torch
+from accelerate.data_loader import IterableDatasetShard
+from transformers.integrations import is_deepspeed_zero3_enabled, is_fsdp_managed_module
+
+from caboose import Level, Run
+from caboose._guard import warn_once
+from caboose.integrations.transformers._isolation import leaving_no_trace, with_own_generators
+from caboose.integrations.transformers._text import COLUMNS, IGNORED, decode, is_seq2seq, skipped_on_error
+
+
+def _is_sharded(model: Any) -> bool:
+    if is_deepspeed_zero3_enabled() or is_fsdp_managed_module(model):
+        return True
+    return any(type(parameter).__name__ == "DTensor" for parameter in model.parameters())
+
+
+def _first_examples(dataset: Any, count: int) -> list[Any]:
+    # Not through the loader, whose iterator starts workers and draws from a generator that training uses.
+    if isinstance(dataset, IterableDatasetShard):
+        dataset = dataset.dataset
+    if isinstance(dataset, torch.utils.data.IterableDataset):
+        return list(itertools.islice(dataset, count))
+    return [dataset[index] for index in range(min(count, len(dataset)))]
+
+
+def _prompt_and_reference(ids: list[int], labels: list[int]) -> tuple[int, list[int]]:
+    """The prompt's length and what should follow it. Text with no masked prompt is cut in half."""
+    start = next((place for place, label in enumerate(labels) if label != IGNORED), len(ids))
+    if start <= 1:  # some collators mask only the first token, which nothing predicts
+        start = (len(ids) + 1) // 2
+    return start, list(itertools.takewhile(lambda label: label != IGNORED, labels[start:]))
+
+
+class Samples:
+    def __init__(self, count: int, every: int, max_new_tokens: int) -> None:
+        self._count = count
+        self._every = every
+        self._max_new_tokens = max_new_tokens
+        self._evaluations: Counter[str] = Counter()
+
+    def log(
+        self, run: Run, tag: str, step: int, model: Any, tokenizer: Any, loader: Any, device: Any
+    ) -> None:
+        self._evaluations[tag] += 1
+        if (self._evaluations[tag] - 1) % self._every:
+            return
+        if _is_sharded(model):
+            # Every rank would have to generate in step, and an error on one would hang the rest.
+            warn_once("sharded samples", f"{tag} is skipped, as the model is sharded over the ranks")
+            return
+        with skipped_on_error(tag), leaving_no_trace(model, device):
+            collate = with_own_generators(loader.collate_fn)
+            # One at a time, so that the side on which the collator pads does not matter.
+            batches = (collate([example]) for example in _first_examples(loader.dataset, self._count))
+            rows = [[decode(tokenizer, ids) for ids in self._row(model, batch, device)] for batch in batches]
+            run.log_table(tag, COLUMNS, rows, step, level=Level.EPOCH)
+
+    def _row(self, model: Any, batch: Any, device: Any) -> list[list[int]]:
+        accepted = {"input_ids", "attention_mask", *inspect.signature(model.forward).parameters}
+        accepted.add(getattr(model, "main_input_name", "input_ids"))
+        inputs = {
+            name: value.to(device)
+            for name, value in batch.items()
+            if isinstance(value, torch.Tensor)
+            and name in accepted
+            and not ("label" in name or name.startswith(("decoder_", "position_")))
+        }
+        labels = None if batch.get("labels") is None else batch["labels"][0].tolist()
+        if not is_seq2seq(model):
+            return self._continuation(model, inputs, labels)
+        source = inputs["input_ids"][0].tolist() if "input_ids" in inputs else []
+        return [source, labels or [], self._generate(model, inputs, 1)]
+
+    def _continuation(self, model: Any, inputs: dict[str, Any], labels: list[int] | None) -> list[list[int]]:
+        shape = inputs["input_ids"].shape
+        mask = inputs.get("attention_mask")
+        present = mask[0].tolist() if mask is not None and mask.shape == shape else [1] * shape[1]
+        places = list(itertools.compress(range(shape[1]), present))
+        ids = inputs["input_ids"][0, places].tolist()
+        length, reference = len(ids), list[int]()
+        if labels is not None:
+            length, reference = _prompt_and_reference(ids, [labels[place] for place in places])
+        prompt = {
+            name: value[:, places[:length]] if value.shape == shape else value
+            for name, value in inputs.items()
+        }
+        prompt["attention_mask"] = torch.ones_like(prompt["input_ids"])
+        return [ids[:length], reference, self._generate(model, prompt, length)[length:]]
+
+    def _generate(self, model: Any, inputs: dict[str, Any], taken: int) -> list[int]:
+        # A position past the embedding table is a device-side assertion on a GPU, which ends the job.
+        positions = getattr(getattr(model, "config", None), "max_position_embeddings", None) or 0
+        room = min(self._max_new_tokens, positions - taken) if positions > 0 else self._max_new_tokens
+        if room < 1:
+            return []
+        greedy = {"do_sample": False, "num_beams": 1, "num_return_sequences": 1}
+        output = model.generate(**inputs, **greedy, max_new_tokens=room)
+        return list(getattr(output, "sequences", output)[0].tolist())

@@ -1,0 +1,56 @@
+"""A forward hook that belongs to one model object: copies and pickles of the model come without it."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+Listener = Callable[[Any, dict[str, Any], Any], None]
+
+_MARK = "_is_caboose_hook"
+
+
+class Tap:
+    """Calls a method with the module, keyword arguments and output of each forward, while the tap lives."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = weakref.WeakMethod(listener)
+        self._model: Callable[[], Any] = lambda: None
+        self._remove: Callable[[], object] = lambda: None
+
+    @property
+    def model(self) -> Any:
+        return self._model()
+
+    def attach(self, model: Any) -> bool:
+        """Move to this model. False if already there."""
+        if model is None or model is self.model:
+            return False
+        self._remove()
+        handle = model.register_forward_hook(_hook_for(self._listener), with_kwargs=True)
+        self._model, self._remove = weakref.ref(model), weakref.finalize(self, handle.remove)
+        # Set on the instances, as new registries would orphan the handles of other people's hooks.
+        for registry in (model._forward_hooks, model._forward_hooks_with_kwargs):
+            registry.__reduce_ex__ = functools.partial(_without_taps, registry, model._forward_hooks)
+        return True
+
+
+def _hook_for(weak_listener: Callable[[], Listener | None]) -> Any:
+    def hook(module: Any, args: object, kwargs: dict[str, Any], output: object) -> None:
+        # An export or a trace runs hooks too, on tensors that hold no values.
+        if (listener := weak_listener()) and not (torch.compiler.is_exporting() or torch.jit.is_tracing()):
+            listener(module, kwargs, output)
+
+    uncompiled = torch.compiler.disable(hook)
+    setattr(uncompiled, _MARK, True)
+    return uncompiled
+
+
+def _without_taps(registry: dict[int, Any], hooks: dict[int, Any], protocol: int) -> tuple[Any, ...]:
+    others = [(key, entry) for key, entry in registry.items() if not hasattr(hooks.get(key), _MARK)]
+    return OrderedDict, (), None, None, iter(others)

@@ -1,0 +1,117 @@
+"""One rank's loss terms since the last log or over one evaluation, averaged both ways that Trainer may.
+
+A callback is not told which way: that depends on the Trainer's class and on its `compute_loss`. So a
+window keeps two *views*, and `_reconcile` finds the one that gives Trainer's own number.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any, NamedTuple
+
+from caboose.integrations.transformers._sums import Row, Sums
+
+# In both kinds of window, the first view is the plain mean.
+MEAN, OTHER = 0, 1
+
+# A step that raised never ends, and its model may go on to run under another Trainer.
+_MOST_FORWARDS_A_STEP = 1 << 14
+
+
+class Reading(NamedTuple):
+    """A window as plain numbers. Ranks' readings add up, and a view's averages are sums over count."""
+
+    sums: list[dict[str, float]]
+    counts: list[float]
+    epsilon: float
+
+
+def _reading(sums: Sums, counts: list[float]) -> Reading:
+    views: list[dict[str, float]] = [{}, {}]
+    for name, value, weights in sums.read():
+        for view, weight in zip(views, weights, strict=True):
+            view[name] = view.get(name, 0.0) + (weight * value if weight else 0.0)
+    return Reading(views, counts, sums.epsilon)
+
+
+def averages(readings: list[Reading]) -> list[dict[str, float]]:
+    views = []
+    for view in (MEAN, OTHER):
+        count = sum(reading.counts[view] for reading in readings) or 1
+        means: dict[str, float] = {}
+        for reading in readings:
+            for name, value in reading.sums[view].items():
+                means[name] = means.get(name, 0.0) + value / count
+        views.append(means)
+    return views
+
+
+class TrainingWindow:
+    """A step is the mean of its micro-batches, or else their sum, if they share a count of items."""
+
+    def __init__(self) -> None:
+        self.steps = 0
+        self.in_step = False
+        self.micro_batches = 1
+        self._found: deque[Row] = deque(maxlen=_MOST_FORWARDS_A_STEP)
+        self._added: deque[Row] = deque(maxlen=_MOST_FORWARDS_A_STEP)
+        self._sums = Sums()
+
+    def add_found(self, row: Row) -> None:
+        self._found.append(row)
+
+    def add_added(self, row: Row) -> None:
+        self._added.append(row)
+
+    def end_step(self) -> None:
+        # DataParallel's replicas, and losses that run the model twice, make several forwards a micro-batch.
+        forwards = max(len(self._found), self.micro_batches)
+        for rows, count in ((self._found, forwards), (self._added, self.micro_batches)):
+            for row in rows:
+                self._sums.add(row, (1 / count, 1))
+            rows.clear()
+        self.steps += 1
+        self.in_step, self.micro_batches = False, 1
+
+    def take(self) -> Reading:
+        sums, steps = self._sums, self.steps
+        self._sums, self.steps = Sums(), 0
+        return _reading(sums, [steps, steps])
+
+
+class EvaluationWindow:
+    """A batch counts by its examples, or else, as under Seq2SeqTrainer, as much as any other."""
+
+    def __init__(self) -> None:
+        # Nothing announces an evaluation, so a forward counts only once Trainer reports its batch.
+        self._found: dict[object, Row] = {}
+        self._added: dict[tuple[str, ...], Row] = {}
+        self.restart()
+
+    def restart(self) -> None:
+        self._sums = Sums()
+        self._examples = self._batches = 0
+
+    def offer_found(self, device: Any, row: Row | None) -> None:
+        """One for each device, where DataParallel has a replica."""
+        if row is None:
+            self._found.pop(device, None)
+        else:
+            self._found[device] = row
+
+    def offer_added(self, row: Row) -> None:
+        self._added[row.names] = row
+
+    def end_batch(self, examples: int) -> None:
+        for row in self._found.values():
+            self._sums.add(row, (examples / len(self._found), 1 / len(self._found)))
+        for row in self._added.values():
+            self._sums.add(row, (examples, 1))
+        self._found, self._added = {}, {}
+        self._examples += examples
+        self._batches += 1
+
+    def take(self) -> Reading:
+        sums, counts = self._sums, [float(self._examples), float(self._batches)]
+        self.restart()
+        return _reading(sums, counts)
