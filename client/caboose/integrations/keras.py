@@ -1,0 +1,182 @@
+"""Keras 3: `model.fit(..., callbacks=[CabooseCallback()])`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from typing import Any
+
+import keras
+
+from caboose._records import Level
+from caboose._run import Run
+from caboose.integrations._shared import Adapter, guarded, local_of_caller, name_for_directory
+
+__all__ = ["CabooseCallback"]
+
+
+class CabooseCallback(Adapter, keras.callbacks.Callback):
+    """Logs the metrics, config, progress and outcome of `fit` and `evaluate`. A step is a batch."""
+
+    # Otherwise Keras waits for the accelerator after every batch, to turn the logs into floats.
+    # The `*_batch_end` hooks then run on pool threads, in any order, so they change no state.
+    async_safe = True
+
+    def __init__(
+        self, name: str | None = None, *, logdir: str | os.PathLike[str] | None = None, run: Run | None = None
+    ) -> None:
+        super().__init__(name, logdir=logdir, run=run)
+        self._in_fit = False
+        self._is_first_epoch = False
+        self._epoch = 0
+        self._next_epoch: int | None = None  # known only between epochs
+        self._epochs = 0
+        self._steps_per_epoch: int | None = None
+        self._steps_per_execution = 1
+        self._epoch_start = 0  # the step before this epoch's first batch
+        self._total: int | None = None
+        self._step = 0  # that of the latest batch to begin
+        self._step_is_reported = True
+        self._batch_loss: _BatchLoss | None = None
+
+    @guarded
+    def set_model(self, model: Any) -> None:
+        super().set_model(model)
+        self._in_fit = False  # a `fit` that raised had no hook to say so; its validation does not come here
+        for sibling in getattr(local_of_caller("set_model", "self"), "callbacks", ()):
+            if isinstance(sibling, keras.callbacks.BackupAndRestore):
+                self._reporter.default_name = name_for_directory(sibling.backup_dir, shared_logdir=True)
+
+    @guarded
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._in_fit = self._is_first_epoch = self._step_is_reported = True
+        model, params = self.model, self.params or {}
+        self._epochs, self._steps_per_epoch = params.get("epochs", 0), params.get("steps")
+        self._steps_per_execution = model.steps_per_execution
+        self._batch_loss = _BatchLoss.of(model)
+        config = {"model": model.name, "epochs": self._epochs, "steps_per_epoch": self._steps_per_epoch}
+        with contextlib.suppress(AttributeError, NotImplementedError):  # no optimizer; a bare schedule
+            config["optimizer"] = model.optimizer.get_config()
+        self._reporter.configure(config)
+
+    def _begin_training(self, epoch: int) -> None:
+        """Not in `on_train_begin`, which knows no `initial_epoch` and may precede a backup's restoring."""
+        run = self._reporter.existing_run()
+        # A further `fit` carries the curve on, unless it goes back to an earlier epoch.
+        if run and run.step and epoch in (0, self._next_epoch):
+            self._step = run.step
+            self._reporter.begin_training()
+        else:
+            self._step = epoch * (self._steps_per_epoch or 0) or _batches_trained(self.model.optimizer)
+            self._reporter.begin_training(self._step or None)
+        steps = self._steps_per_epoch
+        self._total = self._step + (self._epochs - epoch) * steps if steps else None
+        self.run.progress(self._step, self._total, epoch)
+
+    @guarded
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        if self._is_first_epoch:
+            self._is_first_epoch = False
+            self._begin_training(epoch)
+        self._epoch, self._next_epoch, self._epoch_start = epoch, None, self._step
+        if self._batch_loss:
+            self._batch_loss.reset()
+
+    def _step_after(self, batches: int) -> int:
+        """`batch` restarts each epoch, and overshoots in a short last execution."""
+        return self._epoch_start + min(batches, self._steps_per_epoch or batches)
+
+    @guarded
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        self._report_step()
+        self._step = self._step_after(batch + self._steps_per_execution)
+        self._step_is_reported = False
+
+    def _report_step(self) -> None:
+        """Of the batch that has ended, from the next hook that is sure to be on the training thread."""
+        if self._step_is_reported:
+            return
+        self._step_is_reported = True
+        step = self._step
+        if self._batch_loss:
+            self.run.log({"trainer/loss": self._batch_loss.take()}, step)
+        batch_index = step - self._epoch_start - 1
+        self._reporter.log_position(step, epoch=self._epoch, global_step=step, batch_index=batch_index)
+        self.run.progress(step, self._total, self._epoch)
+
+    @guarded
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self._reporter.log_once(_under("running_mean", logs), self._step_after(batch + 1), Level.BATCH)
+
+    @guarded
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self._report_step()
+        self._next_epoch = epoch + 1
+        self._reporter.log_once(logs or {}, self._step, Level.EPOCH)
+
+    @guarded
+    def on_train_end(self, logs: Any = None) -> None:
+        self._in_fit = False
+        if self._reporter.is_training:
+            self._reporter.end_training()
+
+    @guarded
+    def on_test_begin(self, logs: Any = None) -> None:
+        if self._in_fit:
+            self._report_step()  # validation is about to reset the loss
+        else:
+            self._reporter.begin_evaluation()
+
+    @guarded
+    def on_test_batch_begin(self, batch: int, logs: Any = None) -> None:
+        if self._in_fit:
+            self.run.progress(batch, phase="validation")
+        else:
+            self.run.progress(batch, self.params.get("steps"), phase="eval")
+
+    @guarded
+    def on_test_end(self, logs: Any = None) -> None:
+        if self._in_fit:
+            return  # these come again in `on_epoch_end`, as `val_*`
+        if steps := self.params.get("steps"):
+            self.run.progress(steps, steps, phase="eval")
+        step = self.run.step or _batches_trained(self.model.optimizer)
+        self._reporter.log_once(_under("eval", logs), step, Level.FIT)
+        self._reporter.flush()
+
+
+class _BatchLoss:
+    """One batch's own loss: how far the epoch's running sum has moved, over how far its count has."""
+
+    def __init__(self, tracker: Any) -> None:
+        self._tracker = tracker
+        self.reset()
+
+    @classmethod
+    def of(cls, model: Any) -> _BatchLoss | None:
+        # Other backends keep the sums inside a compiled step, and a custom step may not feed them.
+        if keras.backend.backend() != "torch" or type(model).train_step is not keras.Model.train_step:
+            return None
+        return next((cls(metric) for metric in model.metrics if metric.name == "loss"), None)
+
+    def reset(self) -> None:
+        self._total: Any = 0.0
+        self._count: Any = 0.0
+
+    def take(self) -> Any:
+        total, count = (each.value.detach().clone() for each in (self._tracker.total, self._tracker.count))
+        loss = (total - self._total) / (count - self._count)
+        self._total, self._count = total, count
+        return loss
+
+
+def _under(scope: str, logs: Any) -> dict[str, Any]:
+    return {f"{scope}/{name}": value for name, value in (logs or {}).items()}
+
+
+def _batches_trained(optimizer: Any) -> int:
+    """Read once, before the first batch or after the last, when waiting for the device costs nothing."""
+    if optimizer is None:
+        return 0
+    updates = int(keras.ops.convert_to_numpy(optimizer.iterations))
+    return updates * (getattr(optimizer, "gradient_accumulation_steps", None) or 1)
