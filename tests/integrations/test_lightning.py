@@ -1,0 +1,148 @@
+import pytest
+
+from support.framework_jobs import Jobs, free_port
+
+EIGHT = list(range(8))
+
+
+@pytest.fixture(scope="module")
+def jobs(shared_lab):
+    jobs = Jobs(shared_lab, "lightning")
+    scenarios = "plain accumulating sweep scripts_own_runs faults resume_at_epoch_end later_test"
+    jobs.first = jobs.play_until_crash(*scenarios.split(), "other_package", "fabric", "unnamed_crash")
+    return jobs
+
+
+def loopback():
+    return {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+
+
+def test_metrics_keep_lightnings_steps_and_get_their_level(jobs):
+    assert jobs.api.scalars("plain", "loss_step") == list(enumerate(jobs.fact("plain")["losses"]))
+    assert jobs.steps("plain", "loss_epoch") == jobs.steps("plain", "val_loss") == [3, 7]
+    levels = [jobs.level("plain", tag) for tag in ("loss_step", "loss_epoch", "val_loss", "test_loss")]
+    assert levels == ["BATCH", "EPOCH", "EPOCH", "FIT"]
+    assert jobs.first.warnings == []
+
+
+def test_position_and_loss_are_logged_unasked(jobs):
+    assert jobs.values("plain", "trainer/loss") == jobs.fact("plain")["losses"]
+    assert jobs.values("plain", "trainer/epoch") == [0] * 4 + [1] * 4
+    assert jobs.values("plain", "trainer/batch_index") == [0, 1, 2, 3] * 2
+    assert jobs.values("plain", "trainer/global_step") == list(range(1, 9))
+
+
+def test_accumulated_loss_is_the_windows_mean_in_a_short_window_too(jobs):
+    losses = jobs.fact("accumulating")
+    means = [sum(losses[:3]) / 3, losses[3], sum(losses[4:7]) / 3, losses[7]]
+    assert jobs.values("accumulating", "trainer/loss") == pytest.approx(means, rel=1e-6)
+    assert jobs.steps("accumulating", "trainer/loss") == jobs.steps("accumulating", "loss_step")
+    assert jobs.progress("accumulating") == [(4, 4)]
+
+
+def test_log_every_n_steps_thins_the_unasked_tags_but_not_progress(jobs):
+    assert jobs.steps("thinned", "trainer/loss") == jobs.steps("thinned", "loss_step") == [2, 5]
+    assert jobs.progress("thinned") == [(8, 8)]
+
+
+def test_config_text_and_each_phases_progress_arrive(jobs):
+    assert jobs.api.run("plain")["config"] == {"early": 1, "width": 3}
+    assert jobs.api.texts("plain", "sample") == [(7, "<b>text</b>")]
+    phases = [jobs.progress("plain", phase) for phase in ("train", "validation", "test")]
+    assert phases == [[(8, 8)], [(2, 2)], [(3, 3)]]
+    assert jobs.outcome("plain") == ("finished", None)
+
+
+def test_checkpoints_stay_under_the_trainers_root(jobs):
+    assert jobs.fact("checkpoint") == "root/lightning_logs/plain/checkpoints/epoch=1-step=8.ckpt"
+
+
+def test_the_logger_exposes_its_run_and_pickles_with_it(jobs):
+    assert jobs.fact("experiment-is-run")
+    assert jobs.fact("unpickled-name") == "plain"
+
+
+def test_unnamed_fits_are_a_run_each(jobs):
+    first, second = jobs.fact("sweep")
+    assert first != second
+    assert jobs.steps(first, "loss_step") == jobs.steps(second, "loss_step") == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("run", ["given", "current", "other-package"])
+def test_the_scripts_own_run_and_the_other_packages_trainer_get_everything(jobs, run):
+    assert jobs.steps(run, "trainer/loss") == jobs.steps(run, "loss_step") == EIGHT
+    assert jobs.outcome(run) == ("finished", None)
+
+
+def test_fabric_can_use_the_logger(jobs):
+    assert jobs.api.scalars("fabric", "loss") == [(3, 0.5)]
+    assert jobs.api.run("fabric")["config"] == {"lr": 0.1}
+
+
+def test_a_caught_error_is_a_failure_even_after_a_good_test(jobs):
+    state, reason = jobs.outcome("caught")
+    assert state == "failed"
+    assert "the loss exploded" in reason
+    assert len(jobs.steps("caught", "test_loss")) == 1
+
+
+@pytest.mark.parametrize("run", ["ctrl-c", "sigterm"])
+def test_a_signal_that_lightning_turns_into_an_exit_is_an_interruption(jobs, run):
+    assert jobs.outcome(run)[0] == "interrupted"
+
+
+def test_resuming_from_the_last_epoch_gives_one_curve(jobs):
+    assert jobs.steps("last", "loss_step") == jobs.steps("last", "trainer/loss") == EIGHT
+    assert len(jobs.steps("last", "loss_step", history="all")) == 11
+    assert jobs.steps("last", "val_loss") == [3, 7]
+    assert jobs.outcome("last") == ("finished", None)
+
+
+def test_an_unnamed_run_is_found_again_from_a_mid_epoch_checkpoint_without_the_lightning_package(jobs):
+    run = jobs.fact("unnamed")
+    state, reason = jobs.outcome(run)
+    assert state == "failed"
+    assert "the loss exploded" in reason
+    jobs.play("unnamed_resume", env={"WITHOUT_LIGHTNING": 1})
+    assert jobs.steps(run, "loss_step") == list(range(12))
+    assert jobs.values(run, "trainer/global_step") == list(range(1, 13))
+    assert jobs.progress(run) == [(12, 12)]
+    assert jobs.outcome(run) == ("finished", None)
+
+
+def test_testing_a_checkpoint_joins_its_run_and_changes_neither_curves_nor_state(jobs):
+    assert jobs.steps("evaluated", "test_loss") == [3]
+    assert set(jobs.steps("evaluated", "epoch")) == set(range(7))
+    assert jobs.outcome("evaluated")[0] == "failed"
+
+
+def test_under_ddp_ranks_agree_on_a_name_log_metrics_once_and_all_report_progress(jobs):
+    jobs.play("ddp", env=loopback())
+    ranks = [jobs.fact(f"ddp-{rank}") for rank in (0, 1)]
+    run = ranks[0]["name"]
+    assert ranks[1]["name"] == run
+    assert ranks[0]["losses"] != ranks[1]["losses"]
+    assert [jobs.values(run, "trainer/loss", rank=rank) for rank in (0, 1)] == [r["losses"] for r in ranks]
+    assert jobs.ranks_with(run, "val_loss") == jobs.ranks_with(run, "trainer/epoch") == [0]
+    assert jobs.progress(run) == [(4, 4), (4, 4)]
+    assert jobs.outcome(run) == ("finished", None)
+
+
+def test_forked_and_spawned_workers_each_report_as_their_own_rank(jobs):
+    assert jobs.play("spawned", "forked", env=loopback()).warnings == []
+    for run in ("forked", jobs.fact("spawned")):
+        assert jobs.steps(run, "loss_step") == [0, 1, 2, 3]
+        assert jobs.ranks_with(run, "trainer/loss") == [0, 1]
+        assert jobs.outcome(run) == ("finished", None)
+    assert jobs.progress(jobs.fact("spawned")) == [(4, 4), (4, 4)]
+    # The script opened this one, so rank 0's report is the parent's, which does not train.
+    assert jobs.api.run("forked")["ranks"][1]["progress"]["train"]["step"] == 4
+
+
+def test_trained_weights_are_the_same_without_the_adapter(jobs):
+    assert jobs.fact("plain")["weights"] == jobs.fact("unlogged-weights")
+
+
+def test_a_bug_in_caboose_is_reported_and_training_goes_on(jobs):
+    assert jobs.fact("broken-steps") == 8
+    assert any("a bug in Caboose" in report for report in jobs.fact("guard-reports"))

@@ -1,0 +1,132 @@
+import pickle
+
+import torch
+from accelerate import Accelerator
+from accelerate.tracking import register_tracker_class
+from scenarios import broken_run, caught, note, play, weights_of
+
+import caboose
+from caboose.integrations.accelerate import CabooseTracker
+
+
+class Job:
+    """Four optimizer steps an epoch on one rank, each of two micro-batches."""
+
+    def __init__(self, tracker, optimizer=torch.optim.SGD):
+        torch.manual_seed(0)
+        self.accelerator = Accelerator(cpu=True, log_with=tracker, gradient_accumulation_steps=2)
+        self.accelerator.init_trackers("project", config={"lr": 0.1})
+        model = torch.nn.Sequential(torch.nn.Dropout(0.1), torch.nn.Linear(3, 1))
+        loader = torch.utils.data.DataLoader(torch.randn(16, 3), batch_size=2, shuffle=True)
+        prepared = self.accelerator.prepare(model, optimizer(model.parameters(), lr=0.1), loader)
+        self.model, self.optimizer, self.loader = prepared
+        self.losses = []
+
+    def epoch(self, crash_after=None):
+        for batch in self.loader:
+            with self.accelerator.accumulate(self.model):
+                loss = self.model(batch).square().mean()
+                self.accelerator.backward(loss)
+                self.optimizer.step()
+                self.optimizer.zero_grad()
+            if self.accelerator.sync_gradients:
+                self.losses.append(loss.item())
+                self.accelerator.log({"loss": loss})
+                if len(self.losses) == crash_after:
+                    raise RuntimeError("the loss exploded")
+        self.accelerator.log({"val": {"accuracy": 0.5}})
+
+    def train(self, epochs=2):
+        for _ in range(epochs):
+            self.epoch()
+        self.accelerator.end_training()
+        return self
+
+
+def plain():
+    job = Job(tracker := pickle.loads(pickle.dumps(CabooseTracker("plain"))))
+    job.epoch()
+    job.accelerator.log({"sample": "<b>text</b>", "unfit": [1, 2]}, step=3)
+    job.accelerator.log({"best": 0.9}, step=4, log_kwargs={"caboose": {"level": caboose.Level.FIT}})
+    note("tracker-is-run", job.accelerator.get_tracker("caboose", unwrap=True) is tracker.run)
+    job.train(1)
+    note("plain", {"losses": job.losses, "weights": weights_of(job.model)})
+    note("unlogged-weights", weights_of(Job(None).train().model))
+
+
+def by_name():
+    register_tracker_class(CabooseTracker)
+    Job("caboose").train()
+
+
+def two_optimizers():
+    job = Job(CabooseTracker("two-optimizers"))
+    optimizers = [torch.optim.SGD(job.model.parameters(), lr=0.1) for _ in range(2)]
+    for _ in range(3):
+        for optimizer in optimizers:
+            optimizer.step()
+    job.accelerator.end_training()
+
+
+def scripts_own_run():
+    with caboose.init("current") as run:
+        Job(CabooseTracker()).train()
+        run.log({"after": 1.0})
+    caboose.init("after-current")
+
+
+def faults():
+    with caught(RuntimeError):
+        Job(CabooseTracker("caught")).epoch(crash_after=2)
+    with caught(RuntimeError):
+        job = Job(CabooseTracker("finally"))
+        try:
+            job.epoch(crash_after=2)
+        finally:
+            job.accelerator.end_training()
+    try:
+        raise MemoryError
+    except MemoryError:
+        Job(CabooseTracker("retried")).train()
+    with broken_run() as run:
+        note("broken-steps", len(Job(CabooseTracker(run=run)).train().losses))
+
+
+def adam_resume():
+    job = Job(CabooseTracker("adam"), torch.optim.Adam)
+    job.epoch()
+    job.accelerator.save_state("adam")
+    job.train(1)
+    job = Job(CabooseTracker("adam"), torch.optim.Adam)
+    job.accelerator.load_state("adam")
+    job.train()
+
+
+def registered_job():
+    job = Job(tracker := CabooseTracker())
+    job.accelerator.register_for_checkpointing(tracker)
+    return job, tracker
+
+
+def unnamed_crash():
+    job, tracker = registered_job()
+    job.epoch()
+    job.accelerator.save_state("saved")
+    note("unnamed", tracker.run.name)
+    job.epoch(crash_after=7)
+
+
+def unnamed_resume():
+    job, _ = registered_job()
+    job.accelerator.load_state("saved")
+    job.train()
+
+
+def ddp():
+    job = Job(tracker := CabooseTracker())
+    rank, kind = job.accelerator.process_index, type(job.model).__name__
+    job.train()
+    note(f"ddp-{rank}", {"name": tracker.run.name, "model": kind})
+
+
+play(globals())

@@ -1,0 +1,180 @@
+import os
+import pickle
+import signal
+import sys
+
+import torch
+from scenarios import broken_run, caught, note, play, weights_of
+
+import caboose
+
+if os.environ.get("WITHOUT_LIGHTNING"):
+    sys.modules["lightning"] = None
+    import pytorch_lightning as pl
+else:
+    import lightning.pytorch as pl
+
+from caboose.integrations.lightning import CabooseLogger
+
+
+class Steps:
+    def build(self, fault):
+        torch.manual_seed(0)
+        self.net = torch.nn.Sequential(torch.nn.Dropout(0.1), torch.nn.Linear(3, 1))
+        self.fault, self.losses = fault, []
+
+    def training_step(self, batch, index):
+        if self.fault and self.global_step == 7:
+            self.fault()
+        loss = self.net(batch).square().mean()
+        self.losses.append(loss.item())
+        self.log("loss", loss, on_step=True, on_epoch=True)
+        return loss
+
+    def validation_step(self, batch, index):
+        self.log("val_loss", self.net(batch).square().mean())
+
+    def test_step(self, batch, index):
+        self.log("test_loss", self.net(batch).square().mean())
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=0.1)
+
+
+class Model(Steps, pl.LightningModule):
+    def __init__(self, width=3, fault=None):
+        super().__init__()
+        self.save_hyperparameters("width")
+        self.build(fault)
+
+
+def loader(batches=4):
+    rows = torch.randn(2 * batches, 3, generator=torch.Generator().manual_seed(1))
+    return torch.utils.data.DataLoader(rows, batch_size=2, shuffle=True)
+
+
+def trainer_with(logger, package=pl, **options):
+    quiet = {"enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
+    return package.Trainer(logger=logger, **{"max_epochs": 2, "log_every_n_steps": 1, **quiet, **options})
+
+
+def fit(logger, model=None, ckpt_path=None, **options):
+    trainer = trainer_with(logger, **options)
+    trainer.fit(model or Model(), loader(), loader(2), ckpt_path=ckpt_path)
+    return trainer
+
+
+def crash():
+    raise RuntimeError("the loss exploded")
+
+
+def plain():
+    logger = pickle.loads(pickle.dumps(CabooseLogger("plain")))
+    logger.log_hyperparams({"early": 1})
+    trainer = fit(logger, model := Model(), default_root_dir="root")
+    note("plain", {"losses": model.losses, "weights": weights_of(model)})
+    note("checkpoint", os.path.relpath(trainer.checkpoint_callback.best_model_path))
+    trainer.test(model, loader(3), verbose=False)
+    logger.log_metrics(metrics={"sample": "<b>text</b>"}, step=7)
+    note("experiment-is-run", logger.experiment is logger.run is caboose.current())
+    note("unpickled-name", pickle.loads(pickle.dumps(logger)).run.name)
+    fit(False, model := Model())
+    note("unlogged-weights", weights_of(model))
+
+
+def accumulating():
+    fit(CabooseLogger("accumulating"), model := Model(), accumulate_grad_batches=3)
+    note("accumulating", model.losses)
+    fit(CabooseLogger("thinned"), log_every_n_steps=3, enable_autolog_hparams=False)
+
+
+def sweep():
+    note("sweep", [fit(CabooseLogger(), max_epochs=1).logger.run.name for _ in range(2)])
+
+
+def scripts_own_runs():
+    with caboose.init("given", current=False) as run:
+        fit(CabooseLogger(run=run))
+    caboose.init("current")
+    fit(CabooseLogger())
+    caboose.init("after-current")
+
+
+def faults():
+    with caught(RuntimeError):
+        fit(logger := CabooseLogger("caught"), Model(fault=crash))
+    trainer_with(logger).test(Model(), loader(), verbose=False)
+    with caught(SystemExit):
+        fit(CabooseLogger("ctrl-c"), Model(fault=lambda: signal.raise_signal(signal.SIGINT)))
+    with caught(SystemExit):
+        model = Model(fault=lambda: signal.raise_signal(signal.SIGTERM))
+        fit(CabooseLogger("sigterm"), model, max_epochs=3)
+    with broken_run() as run:
+        note("broken-steps", fit(CabooseLogger(run=run)).global_step)
+
+
+def other_package():
+    import pytorch_lightning
+
+    class OtherModel(Steps, pytorch_lightning.LightningModule):
+        pass
+
+    (model := OtherModel()).build(None)
+    fit(CabooseLogger("other-package"), model, package=pytorch_lightning)
+
+
+def fabric():
+    import lightning
+
+    fabric = lightning.Fabric(accelerator="cpu", loggers=CabooseLogger("fabric"))
+    fabric.logger.log_hyperparams({"lr": 0.1})
+    fabric.log("loss", torch.tensor(0.5), step=3)
+
+
+def unnamed_crash():
+    saver = pl.callbacks.ModelCheckpoint("saved", "{step}", every_n_train_steps=1, save_top_k=-1)
+    logger = CabooseLogger()
+    note("unnamed", logger.version)
+    fit(logger, Model(fault=crash), callbacks=[saver], max_epochs=3)
+
+
+def unnamed_resume():
+    fit(CabooseLogger(), ckpt_path="saved/step=5.ckpt", max_epochs=3)
+
+
+def resume_at_epoch_end():
+    saver = pl.callbacks.ModelCheckpoint(save_last=True)
+    with caught(RuntimeError):
+        fit(CabooseLogger("last"), Model(fault=crash), callbacks=[saver])
+    fit(CabooseLogger("last"), ckpt_path="last", callbacks=[pl.callbacks.ModelCheckpoint(save_last=True)])
+
+
+def later_test():
+    with caught(RuntimeError):
+        fit(
+            CabooseLogger("evaluated"),
+            Model(fault=crash),
+            callbacks=[pl.callbacks.ModelCheckpoint("kept", "it")],
+        )
+    fit(CabooseLogger("between"), max_epochs=1)
+    trainer_with(CabooseLogger()).test(Model(), loader(), ckpt_path="kept/it.ckpt", verbose=False)
+
+
+def ddp():
+    trainer = fit(CabooseLogger(), model := Model(), devices=2, strategy="ddp")
+    note(f"ddp-{trainer.global_rank}", {"name": trainer.logger.run.name, "losses": model.losses})
+
+
+def forked():
+    caboose.init("forked", config={"lr": 0.1})
+    fit(CabooseLogger(), devices=2, strategy="ddp_fork")
+
+
+def spawned():
+    logger = CabooseLogger()
+    note("spawned", logger.version)
+    fit(logger, devices=2, strategy="ddp_spawn")
+
+
+if __name__ == "__main__":
+    play(globals())
