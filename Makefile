@@ -7,7 +7,7 @@ BIN := .venv/bin
 demo: .venv/.has-base
 	$(BIN)/caboose demo
 
-test: .venv/.has-test
+test: .venv/.has-test .venv/.has-composer
 	$(BIN)/pytest -n 2
 
 lint: .venv/.has-lint
@@ -25,6 +25,16 @@ $(BIN)/pip:
 
 .venv/.has-base: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+# Composer pins an older torch, and needs a torchvision that keeps Lightning from importing beside a CPU
+# torch. So it gets a directory of its own, which only its tests put on the path.
+.venv/.has-composer: Makefile | $(BIN)/pip
+	rm -rf .venv/composer
+	$(BIN)/pip install --quiet --target .venv/composer --no-deps mosaicml==0.32.1 torchvision==0.28.0 \
+		torch_optimizer pytorch_ranger 'coolname<3' tabulate 'py-cpuinfo<10'
+	$(BIN)/pip install --quiet --target .venv/composer --no-warn-conflicts \
+		requests 'importlib-metadata<9' 'mosaicml-cli<0.8'
 	touch $@
 
 .venv/.has-%: pyproject.toml | $(BIN)/pip
