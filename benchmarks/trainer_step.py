@@ -41,9 +41,15 @@ def trainings(output_dir: str) -> list[Callable[[], float]]:
             fit, decay = (super().forward(x) - labels).square().mean(), self.weight.square().mean()
             return {"loss": fit + decay, "fit_loss": fit, "decay_loss": decay}
 
+    def let_daemon_catch_up() -> None:
+        if (run := caboose.current()) and not run.flush(timeout=60):
+            sys.exit("the daemon did not take the records")
+
     class Stopwatch(TrainerCallback):
         def on_step_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-            if state.global_step == WARM_UP_STEPS:
+            if state.global_step == 1:
+                let_daemon_catch_up()  # on the start of a run, which is no cost of a step
+            elif state.global_step == WARM_UP_STEPS:
                 self.start = time.perf_counter()
             elif state.global_step == WARM_UP_STEPS + TIMED_STEPS:
                 self.seconds = (time.perf_counter() - self.start) / TIMED_STEPS
@@ -58,9 +64,7 @@ def trainings(output_dir: str) -> list[Callable[[], float]]:
 
         def train() -> float:
             trainer.train()
-            # The daemon's work for one contender must not fall into the next one's time.
-            if (run := caboose.current()) and not run.flush(timeout=60):
-                sys.exit("the daemon did not take the records")
+            let_daemon_catch_up()  # or its work for one contender falls into the next one's time
             return stopwatch.seconds
 
         return train

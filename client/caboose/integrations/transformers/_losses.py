@@ -37,6 +37,7 @@ class Losses:
         self._got_count = False
         self._missed_a_batch = False
         self._exchange = Exchange()
+        self._charted: set[str] = set()
         self._reconcilers: dict[str, Reconciler] = {}
 
     def see_training_forward(self, inputs: dict[str, Any], output: Any) -> None:
@@ -104,6 +105,12 @@ class Losses:
         components, total = self._reconcilers[scope].split(
             averages(readings), loss, expected, self._world_size, epsilon
         )
+        # The run's window makes the chart, and averages what `log_every` skips. `log` is the quicker way.
+        if scope in self._charted and run.is_log_step(1):
+            values = {f"{scope}/loss/{name}": value for name, value in components.items()}
+            run.log({**values, f"{scope}/loss/total": total}, step, level=level)
+            return
+        self._charted.add(scope)
         with run.name_scope(scope):
-            run.add_losses(components, weight, total=total)  # under `log_every`, the run's window goes on
+            run.add_losses(components, weight, total=total)
             run.log_losses(step, level=level)

@@ -77,9 +77,11 @@ class Reconciler:
             plan = self._plan or self._fallback(terms, expected, trusting=self._hopeless is None)
             return self._components(views, terms, plan), loss if hidden is None else hidden
 
+        slack = max(TOLERANCE, abs(loss) * max(2 * epsilon, 2e-6))
+        if self._plan and abs(self._sum(views, terms, self._plan) - loss) <= slack:
+            return self._components(views, terms, self._plan), loss
         others = (Scaling(view, factor) for view in (MEAN, OTHER) for factor in (1, world_size))
         scalings = list(dict.fromkeys([expected, *others]))
-        slack = max(TOLERANCE, abs(loss) * max(2 * epsilon, 2e-6))
         return self._components(views, terms, self._settle(views, terms, loss, scalings, slack)), loss
 
     def _settle(
@@ -121,9 +123,7 @@ class Reconciler:
         return plan
 
     def _plans(self, summands: list[str], scalings: list[Scaling]) -> Iterator[Plan]:
-        """The likeliest first: the last one, then those that leave out the fewest terms."""
-        if self._plan:
-            yield self._plan
+        """The likeliest first: those that leave out the fewest terms."""
         found = [term for term in summands if term.startswith(FOUND)]
         optional = [term for term in summands if term not in self._weights]
         omissions = [each for size in range(3) for each in itertools.combinations(optional, size)]
