@@ -51,6 +51,13 @@ def current() -> Run | None:
     return _current.get(0)
 
 
+def replace(run: Run | None) -> None:
+    """Without closing the run before."""
+    _current.clear()
+    if run is not None:
+        _current[0] = run
+
+
 def log(values: Mapping[Any, Any], step: int | None = None, *, level: Level = Level.BATCH) -> None:
     """Log to the current run, which is made from the environment if there is none."""
     (_current.get(0) or _make_current()).log(values, step, level=level)

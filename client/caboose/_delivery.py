@@ -11,6 +11,7 @@ import time
 
 from caboose._guard import say, warn_once
 from caboose._protocol import VERSION, Ack, GpuView, Message
+from caboose._stacks import stacks
 from caboose._stream import Stream
 
 BATCH_SECONDS = 0.1
@@ -32,6 +33,7 @@ class Delivery:
         self._last_sent = False
         self._paused_until = 0.0
         self._logdir = ""
+        self._stacks_asked = self._stacks_sent = 0
 
     @property
     def urgent(self) -> bool:
@@ -45,7 +47,8 @@ class Delivery:
         # Read before the journal's end, so that the flush covers all that was logged before it.
         flush = self.stream.flush_asked
         end, finished = self.stream.journal.end()
-        pressing = flush > self._flush_sent or (finished and not self._last_sent)
+        wants_stacks = self._stacks_asked not in (0, self._stacks_sent)
+        pressing = wants_stacks or flush > self._flush_sent or (finished and not self._last_sent)
         waited = now - self._sent_at
 
         data = b""
@@ -75,6 +78,8 @@ class Delivery:
             dropped=self.stream.dropped(),
             gpus=gpus,
         )
+        if wants_stacks and reaches_end:
+            message.stacks, self._stacks_sent = stacks(), self._stacks_asked
         self.sent += len(data)
         self._sent_at, self._ever_sent = now, True
         self._flush_sent, self._last_sent = message.flush, message.last
@@ -86,6 +91,7 @@ class Delivery:
             warn_once((stream.info.id, "refused"), f"the daemon cannot store {stream.info.run}: {ack.error}")
         if ack.logdir and ack.logdir != self._logdir:
             self._meet(ack)
+        self._stacks_asked = ack.stacks
         self.durable = max(self.durable, ack.durable)
         stream.journal.tidy(self.durable)  # first, so that a full spool has room once a flush returns
         stream.flush_done = max(stream.flush_done, ack.flush)

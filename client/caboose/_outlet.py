@@ -51,7 +51,10 @@ class Outlet:
     def is_open(self) -> bool:
         return bool(self._open)
 
-    def stream(self, announce: bool = False) -> Stream:
+    def open(self, announce: bool = False) -> None:
+        self._stream(announce)
+
+    def _stream(self, announce: bool = False) -> Stream:
         return self._open.get(0) or self._open_stream(announce)
 
     def _open_stream(self, announce: bool) -> Stream:
@@ -82,15 +85,13 @@ class Outlet:
     def send(self, frame: bytes, points: int = 1) -> None:
         if len(frame) > self._limits.record.value:
             self.refuse_large("a record", points)
-            return
+        elif not self._append(frame):
+            self.drop(Reason.SPOOL_FULL, "records", f"the spool is full ({self._limits.spool})", points)
+
+    def _append(self, frame: bytes) -> bool:
         while True:
-            stream = self.stream()
             try:
-                if not stream.journal.append(frame):
-                    self.drop(
-                        Reason.SPOOL_FULL, "records", f"the spool is full ({self._limits.spool})", points
-                    )
-                return
+                return self._stream().journal.append(frame)
             except Finished:  # another thread closed the run meanwhile, so this reopens it
                 continue
 
@@ -101,11 +102,13 @@ class Outlet:
         self.drop(Reason.RECORD_TOO_LARGE, what, f"it is too large ({self._limits.record})", points)
 
     def drop(self, reason: Reason, what: str, why: str, count: int = 1) -> None:
-        stream = self.stream()
-        stream.count_drop(reason, count)
+        self._count_drop(reason, count)
         verb = "cutting" if reason is Reason.TEXT_CUT else "skipping"
         warn = warn_once if reason in (Reason.SPOOL_FULL, Reason.TOO_MANY_TAGS) else warn_of_tag
         warn((self.settings.attempt, reason, what), f"{verb} {what}: {why}")
+
+    def _count_drop(self, reason: Reason, count: int) -> None:
+        self._stream().count_drop(reason, count)
 
     def flush(self, timeout: float) -> bool:
         deadline = time.monotonic() + timeout

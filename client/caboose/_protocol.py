@@ -53,6 +53,7 @@ class Message(Versioned):
     orphan: bool = False  # `caboose sync` sends this for a process that is gone
     dropped: dict[str, int] = {}  # the stream's totals, by reason
     gpus: GpuView = GpuView()
+    stacks: str | None = None  # the threads' Python stacks, once they were asked for
 
 
 class Ack(Versioned):
@@ -66,3 +67,4 @@ class Ack(Versioned):
     error: str | None = None
     logdir: str = ""
     url: str = ""
+    stacks: int = 0  # a new value asks for the stacks

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from time import time
 from typing import Any
@@ -14,9 +14,7 @@ from caboose._limits import Limits, Reason
 from caboose._losses import TOTAL, LossWindows
 from caboose._outlet import Outlet
 from caboose._records import Level, Place
-from caboose._settings import Settings
 from caboose._steps import Steps
-from caboose._stream import Stream
 from caboose._tables import cells_of
 from caboose._tags import Tags, quoted
 from caboose._values import to_float, to_step, to_text
@@ -27,9 +25,10 @@ _EVALUATION_PHASES = ("eval", "val", "test", "predict")
 
 
 class Recorder:
-    def __init__(self, settings: Settings, on_open: Callable[[Stream], None]) -> None:
-        self.limits = Limits()
-        self.outlet = Outlet(settings, self.limits, on_open)
+    def __init__(self, outlet: Outlet, limits: Limits) -> None:
+        settings = outlet.settings
+        self.limits = limits
+        self.outlet = outlet
         self.tags = Tags(self.outlet, self.limits)
         self.steps = Steps(0 if settings.resume_step is None else settings.resume_step + 1)
         self.losses = LossWindows()
@@ -148,6 +147,10 @@ class Recorder:
             text = text.decode(errors="replace") if isinstance(text, bytes) else text
             self._send_text(tag, text, self._place([tag], step, level, when), markdown)
 
+    def message(self, text: str) -> None:
+        """Flagged as counted, so that it hides nothing; and it does not advance the counter."""
+        self._send_text("log", text, Place(Level.BATCH | _records.COUNTED, time(), self.steps.current))
+
     def summary(self, tags: list[str], event: bytes, step: object, when: object) -> None:
         if all(map(self.tags.admit, tags)):
             place = self._place(tags, step, Level.BATCH, when)
@@ -198,7 +201,7 @@ class Recorder:
             self._refuse_weight(weight, len(losses))
         elif weight:  # a micro-batch of no tokens has a NaN mean, which must not spoil the window
             self.losses.add(prefix, dict(zip(names, losses, strict=True)), weight)
-            self.outlet.stream()  # so that the process's exit emits the window
+            self.outlet.open()  # so that the process's exit emits the window
 
     def log_losses(self, prefix: str, step: object, level: object, total: object) -> None:
         tag = f"{prefix}loss/{TOTAL}"

@@ -4,25 +4,30 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from time import monotonic, time
 from types import TracebackType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from zlib import crc32
 
 from msgspec import structs
 
 from caboose import _places
 from caboose._guard import never_raises, reraise_if_from_signal_handler, warn_once
+from caboose._limits import Limits
 from caboose._losses import windows_of
 from caboose._outcome import STATES, Outcome, mark_of, outcome_of
+from caboose._outlet import Outlet
 from caboose._process import COPY_EXIT_PATIENCE, process
 from caboose._recorder import Recorder
 from caboose._records import POINT, U32, Level
 from caboose._settings import Settings
 from caboose._stream import Stream
 from caboose._values import refuse_foreign, to_float, to_step, to_text
+
+if TYPE_CHECKING:
+    import logging
 
 _BATCH = Level.BATCH
 _BATCH_FLAGS = int(Level.BATCH)
@@ -40,12 +45,14 @@ class Run:
 
     def __init__(self, settings: Settings, *, is_copy: bool = False) -> None:
         self._prefix: ContextVar[str] = ContextVar("caboose_name_scope", default="")
+        self._logger: logging.Logger | None = None
         self._start(settings, is_copy)
         process.runs.add(self)
 
     def _start(self, settings: Settings, is_copy: bool) -> None:
-        self._recorder = Recorder(settings, self._stream_opened)
-        self._outlet = self._recorder.outlet
+        limits = Limits()
+        self._outlet = self._new_outlet(settings, limits, self._stream_opened)
+        self._recorder = Recorder(self._outlet, limits)
         self._shapes = self._recorder.tags.by_first_key
         self._steps = self._recorder.steps
         self._log_every = settings.log_every
@@ -54,10 +61,13 @@ class Run:
         self._outcome: Outcome = outcome_of(None)
         self._closed_during: str | None = None  # the mark of the exception that was in flight
 
+    def _new_outlet(self, settings: Settings, limits: Limits, on_open: Callable[[Stream], None]) -> Outlet:
+        return Outlet(settings, limits, on_open)
+
     @never_raises(None)
     def _open(self, config: object) -> None:
         if self._enabled:
-            self._outlet.stream(announce=True)
+            self._outlet.open(announce=True)
             if config is not None:
                 self._recorder.update_config(config)
 
@@ -80,6 +90,20 @@ class Run:
     def step(self) -> int:
         """The run's current step: that of `progress`, else the last one given, else the counter's."""
         return self._steps.current
+
+    @property
+    def logger(self) -> logging.Logger:
+        """A standard logger, at level INFO. Its records print as usual, and are kept as the text `log`."""
+        if self._logger is None:
+            from caboose._logger import logger_for
+
+            self._logger = logger_for(self.name, self._keep_message)
+        return self._logger
+
+    @never_raises(None)
+    def _keep_message(self, text: str) -> None:
+        if self._enabled:
+            self._recorder.message(text)
 
     def __repr__(self) -> str:
         return f"<caboose.Run {self.name!r}, rank {self.rank}>"
@@ -196,7 +220,7 @@ class Run:
         if state is not None:
             self._outcome = _named_outcome(state, reason)
             if not self._outlet.is_open and self._enabled and not self._outlet.settings.helper:
-                self._outlet.stream()  # an outcome named after an earlier `close` still counts
+                self._outlet.open()  # an outcome named after an earlier `close` still counts
         elif reason is not None:
             self._outcome = self._outcome[0], to_text(reason)
         if self._outlet.is_open:

@@ -44,7 +44,7 @@ class Waiting:
         if all(type(value) is float for value in values) and not any(map(self.holds, tags)):
             action(values)
             return
-        self._outlet.stream()  # which starts the sender
+        self._outlet.open()  # which starts the sender
         if len(self._queue) >= _accelerator.BLOCKS // 2:
             self.do_ready()  # the sender has fallen behind
         copies: list[_accelerator.Copy] = []

@@ -12,7 +12,8 @@ from caboose_sidecar.hardware.units import GIB
 
 
 class FilesystemSource:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, subject: str = "disk") -> None:
+        self._subject = subject
         self._path = path
 
     def sample(self, trainers: Mapping[Watch, Trainer]) -> Sample:
@@ -23,8 +24,8 @@ class FilesystemSource:
         if not usage.total:
             return Sample(f"The filesystem at {self._path} states no size.", "absent")
         values = {
-            "hardware/disk/available_gib": usage.free / GIB,
-            "hardware/disk/used_percent": usage.percent,
+            f"hardware/{self._subject}/available_gib": usage.free / GIB,
+            f"hardware/{self._subject}/used_percent": usage.percent,
         }
         return Sample(
             f"Reading the space at {self._path}.", host=values, runs=dict.fromkeys(trainers, values)

@@ -13,8 +13,10 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from caboose_sidecar.hardware.cgroup import OOM_TAG, CgroupSource
 from caboose_sidecar.hardware.filesystem import FilesystemSource
 from caboose_sidecar.hardware.gpus import ENERGY_TAG, GpuSource
+from caboose_sidecar.hardware.history import History, LastMinute
 from caboose_sidecar.hardware.host import HostSource
 from caboose_sidecar.hardware.processes import ProcessSource
 from caboose_sidecar.hardware.report import HardwareReport, Reading
@@ -27,6 +29,8 @@ __all__ = ["ENERGY_TAG", "HardwareMonitor", "Trainer"]
 # How long a trainer's first sample waits for a source that may hang: NVML, or a network filesystem.
 PATIENCE_SECONDS = 1.0
 STOP_SECONDS = 0.5
+# An OOM kill this recent is blamed for a death: a large process takes seconds to go.
+OOM_SECONDS = 15.0
 
 
 @dataclass
@@ -35,11 +39,14 @@ class _Run:
     trainer: Trainer
     watched_at: float
     windows: dict[str, Window] = field(default_factory=dict)  # by source, from its first sample on
+    history: History = field(default_factory=History)
 
 
 class HardwareMonitor:
-    def __init__(self, sample_interval: float, disk_path: Path | None = None) -> None:
-        """With `disk_path`, the space on that path's filesystem is read too."""
+    def __init__(
+        self, sample_interval: float, disk_path: Path | None = None, spool_path: Path | None = None
+    ) -> None:
+        """With `disk_path` or `spool_path`, the space on that path's filesystem is read too."""
         if not 0 < sample_interval < math.inf:
             raise ValueError(f"The sample interval must be a positive number, not {sample_interval}")
         self.samples = 0
@@ -50,6 +57,9 @@ class HardwareMonitor:
         self._host_windows: dict[str, Window] = {}
         self._gpus = GpuSource()
         sources: dict[str, Source] = {"host": HostSource(), "process": ProcessSource(), "nvml": self._gpus}
+        sources["cgroup"] = self._cgroups = CgroupSource()
+        if spool_path is not None:
+            sources["spool"] = FilesystemSource(spool_path, "spool")
         if disk_path is not None:
             sources["filesystem"] = FilesystemSource(disk_path)
         self._samplers = {
@@ -107,6 +117,23 @@ class HardwareMonitor:
             run = self._runs.get(key)
             return _take(run.windows) if run else {}
 
+    def latest(self, key: str) -> dict[str, float]:
+        """This trainer's last sample from each source, if it is fresh."""
+        with self._lock:
+            windows = self._runs[key].windows.values() if key in self._runs else ()
+            return {
+                tag: value for window in windows for tag, value in window.latest(time.monotonic()).items()
+            }
+
+    def last_minute(self, key: str) -> LastMinute:
+        with self._lock:
+            if (run := self._runs.get(key)) is None:
+                return LastMinute()
+            columns = run.history.columns()
+            kills_before = run.history.value_before(OOM_TAG, time.time() - OOM_SECONDS)
+        kills = self._cgroups.oom_kills(run.watch)
+        return LastMinute(columns, kills is not None and kills_before is not None and kills > kills_before)
+
     def take_host_window(self) -> dict[str, float]:
         """The host's readings since the last take, with all GPUs by NVML's index."""
         with self._lock:
@@ -138,6 +165,7 @@ class HardwareMonitor:
                 if source not in run.windows or run.watch in sample.remapped:
                     run.windows[source] = Window(self._fresh_seconds)
                 run.windows[source].add(sample.runs[run.watch], sampled_at)
+                run.history.add(time.time(), sample.runs[run.watch])
 
 
 def _take(windows: dict[str, Window]) -> dict[str, float]:

@@ -26,8 +26,8 @@ def adopt(intake: Intake, journal: SpooledJournal, before_end: Callable[[Stream]
         if stream.directory.resets != resets:
             raise InterruptedError("the directory was reset meanwhile")
     intake.note_drops(stream, journal.dropped())
-    before_end(stream)
     intake.note_killed(stream)
+    before_end(stream)
     intake.sync(stream.directory)
     if stream.directory.resets != resets:
         raise InterruptedError("the directory was reset meanwhile")

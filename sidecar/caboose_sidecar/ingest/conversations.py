@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -23,6 +24,8 @@ class _Peer:
     drops: dict[str, int] = field(default_factory=dict)
     resets: int = 0  # of the directory, when the above was taken: a later reset voids it
     acked_durable: int = 0
+    stacks_asked: int = 0
+    stacks: str | None = None
 
     @property
     def waits(self) -> bool:
@@ -61,8 +64,17 @@ class Conversations:
             error=problem and to_text(problem),
             logdir=to_text(self._intake.logdir),
             url=self._url,
+            stacks=peer.stacks_asked,
         )
         self._send(peer.route, ack)
+
+    def ask_for_stacks(self, stream: Stream) -> None:
+        if peer := self._peers.get(stream):
+            peer.stacks_asked, peer.stacks = time.time_ns(), None  # a number that no earlier daemon used
+            self._answer(stream, peer, accepted=True)
+
+    def stacks(self, stream: Stream) -> str | None:
+        return self._peers[stream].stacks if stream in self._peers else None
 
     def receive(self, route: bytes, message: Message, data: bytes) -> None:
         intake = self._intake
@@ -79,6 +91,8 @@ class Conversations:
             return
         peer.flush_asked, peer.last, peer.orphan = message.flush, message.last, message.orphan
         peer.drops, peer.resets = message.dropped, stream.directory.resets
+        if message.stacks is not None:
+            peer.stacks_asked, peer.stacks = 0, message.stacks
         if not message.orphan:
             self._hardware.observe(stream, batch, message.gpus)
         self._answer(stream, peer, accepted=True)
@@ -110,9 +124,9 @@ class Conversations:
                 if peer.resets == directory.resets:
                     intake.note_drops(stream, peer.drops)
                     if peer.last and self._hardware.ready_to_finish(stream):
-                        self._hardware.finish(stream)
                         if peer.orphan:
                             intake.note_killed(stream)
+                        self._hardware.finish(stream)
                         ending.append(stream)
             if directory.writer.dirty or any(peer.waits for peer in peers.values()):
                 intake.sync(directory)

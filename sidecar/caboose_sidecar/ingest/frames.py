@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 import time
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from zlib import crc32
 
@@ -21,6 +21,7 @@ from caboose_sidecar.store.notes import Missing
 from caboose_sidecar.store.ready_made import InvalidSummary
 from caboose_sidecar.store.scalar_events import Rows, Template
 from caboose_sidecar.store.stamp import Origin
+from caboose_sidecar.store.summaries import Position
 
 _CRC_OF_A_WHOLE_FRAME = 0x2144DF1C  # crc32 of any bytes followed by their own crc32
 _CLIENT_FLAGS = _records.LEVEL_BITS | _records.COUNTED | _records.TIME_GIVEN
@@ -39,14 +40,27 @@ class Mark:
     flags: int = 0
     of_progress: bool = False
 
+    def move(self, position: Position) -> None:
+        if self.of_progress:
+            position.of_progress = self.step
+        else:
+            position.reach(self.step, self.flags)
+
 
 @dataclass
 class Batch:
     events: bytes = b""
     records: int = 0
     marks: list[Mark] = field(default_factory=list)  # not of every record: of first and highest steps
+    tables: list[tuple[Sequence[str], Rows]] = field(default_factory=list)
+    progress: list[Progress] = field(default_factory=list)
+    missing: Counter[str] = field(default_factory=Counter)
     hello: Hello | None = None
     goodbye: Goodbye | None = None
+
+    def miss(self, reason: str, count: int, origin: Origin, end_offset: int) -> bytes:
+        self.missing[reason] += count
+        return other_events.encode(Missing(reason, count, time=time.time()), origin, end_offset)
 
 
 def spans(data: bytes) -> Iterator[tuple[int, int, bool]]:
@@ -94,8 +108,7 @@ class Converter:
             elif whole and (event := _other(data[start:end], offset + end, origin, batch)):
                 events[start] = event
             else:
-                note = Missing("damaged_bytes", end - start, time=time.time())
-                events[start] = other_events.encode(note, origin, offset + end)
+                events[start] = batch.miss("damaged_bytes", end - start, origin, offset + end)
 
         for head, starts in alike.items():
             records = self._scalars(data, head, starts, offset, origin, batch)
@@ -140,7 +153,8 @@ class Converter:
         for place in {0, int(steps.argmax()), len(steps) - 1}:
             batch.marks.append(Mark(float(times[place]), int(steps[place]), int(flags[place])))
         ends = row_starts + (offset + row.itemsize + U32.size)
-        return template.encode(Rows(times, steps, table["values"]), ends, flags, origin)
+        batch.tables.append((template.tags, rows := Rows(times, steps, table["values"])))
+        return template.encode(rows, ends, flags, origin)
 
 
 def _other(frame: bytes, end_offset: int, origin: Origin, batch: Batch) -> bytes | None:
@@ -149,13 +163,15 @@ def _other(frame: bytes, end_offset: int, origin: Origin, batch: Batch) -> bytes
         record.flags &= _CLIENT_FLAGS
         event = other_events.encode(record, origin, end_offset)
     except InvalidSummary:
-        return other_events.encode(Missing("invalid_summary", 1, time=time.time()), origin, end_offset)
+        return batch.miss("invalid_summary", 1, origin, end_offset)
     except (ValueError, DecodeError, RecursionError):
         return None
     if isinstance(record, Hello):
         batch.hello = record
     elif isinstance(record, Goodbye):
         batch.goodbye = record
-    elif isinstance(record, Progress) and record.moves_step:
-        batch.marks.append(Mark(record.time, record.step, of_progress=True))
+    elif isinstance(record, Progress):
+        batch.progress.append(record)
+        if record.moves_step:
+            batch.marks.append(Mark(record.time, record.step, of_progress=True))
     return event

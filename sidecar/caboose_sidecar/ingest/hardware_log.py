@@ -1,10 +1,9 @@
-"""Writing hardware readings into event files: a run's at its training step, the host's by sample number."""
+"""Writing each run's hardware readings into its event files, at its training step."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
-import os
 import time
 from dataclasses import dataclass, field
 
@@ -16,18 +15,16 @@ from caboose._records import COUNTED, Level
 from caboose_sidecar.hardware.monitor import ENERGY_TAG, HardwareMonitor, Trainer
 from caboose_sidecar.ingest.frames import Batch, Mark
 from caboose_sidecar.ingest.intake import Intake, Stream
-from caboose_sidecar.store import layout, recovery, scalar_events
+from caboose_sidecar.store import recovery, scalar_events
 from caboose_sidecar.store.scalar_events import Rows, Template
 from caboose_sidecar.store.stamp import HARDWARE, Origin
 from caboose_sidecar.store.summaries import Position
-from caboose_sidecar.store.writer import EventWriter
 
-_HOST = Origin(stream=int.from_bytes(b"hardware", "little"), attempt=1, flags=0)
 _RECENT_SECONDS = 10.0  # today's readings say nothing of a step that is older than this
 _FIRST_SAMPLE_SECONDS = 1.0  # how long a short run's end may wait to be sampled
 
 
-def _event(readings: dict[str, float], step: int, flags: int, offset: int, origin: Origin) -> bytes:
+def readings_event(readings: dict[str, float], step: int, flags: int, offset: int, origin: Origin) -> bytes:
     rows = Rows(np.array([time.time()]), np.array([step]), np.array([list(readings.values())]))
     all_flags = np.array([flags | HARDWARE | Level.BATCH], np.uint8)
     return Template(list(readings)).encode(rows, np.array([offset]), all_flags, origin).tobytes()
@@ -47,10 +44,7 @@ class _Watched:
     def take(self, mark: Mark) -> None:
         if self.resume_step is not None and mark.step < self.resume_step:
             return
-        if mark.of_progress:
-            self.position.of_progress = mark.step
-        else:
-            self.position.reach(mark.step, mark.flags)
+        mark.move(self.position)
         # A resumed script often logs something with no step before its loop. That is not where it is.
         if self.first is None or (self.first.flags & COUNTED and not mark.flags & COUNTED):
             self.first = mark
@@ -142,7 +136,7 @@ class RunHardwareLog:
             steps = [first.step, step] if at_end else [first.step]
         flags, cursor = COUNTED if watched.counted else 0, self._intake.cursor(stream)
         self._intake.append(
-            stream, b"".join(_event(readings, at, flags, cursor, stream.origin) for at in steps)
+            stream, b"".join(readings_event(readings, at, flags, cursor, stream.origin) for at in steps)
         )
         watched.recorded_step = steps[-1]
 
@@ -155,44 +149,3 @@ class RunHardwareLog:
             if ENERGY_TAG in tags:
                 return float(rows.values[0, tags.index(ENERGY_TAG)])
         return 0.0
-
-
-class HostHardwareLog:
-    """Its events' offset is the sample number, so a restart finds that as it finds any cursor."""
-
-    def __init__(self, intake: Intake, monitor: HardwareMonitor, interval: float) -> None:
-        self._intake = intake
-        self._monitor = monitor
-        self._interval = interval
-        self._name = layout.host_directory()
-        self._writer = EventWriter(os.path.join(intake.logdir, self._name))
-        self._earlier_samples: int | None = None
-        self._recorded_samples = 0
-        self._due = time.monotonic() + min(interval, 1.0)
-
-    def record_due(self) -> None:
-        if time.monotonic() >= self._due:
-            self._due = time.monotonic() + self._interval
-            self._record()
-
-    def _record(self) -> None:
-        samples = self._monitor.samples
-        # An idle daemon must not bring back a log directory that its user has deleted.
-        if samples == self._recorded_samples or not os.path.isdir(self._intake.logdir):
-            return
-        try:
-            if self._earlier_samples is None:
-                self._earlier_samples = recovery.stored_offset(self._writer.path, _HOST)
-            if readings := self._monitor.take_host_window():
-                number = self._earlier_samples + samples
-                self._writer.append(_event(readings, number, 0, number, _HOST))
-                self._writer.sync()
-                self._recorded_samples = samples
-            self._intake.problems.pop(self._name, None)
-        except OSError as error:
-            if error.strerror:
-                self._intake.problems[self._name] = f"cannot write {self._writer.path}: {error.strerror}"
-
-    def close(self) -> None:
-        self._record()
-        self._writer.close()

@@ -9,10 +9,12 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from caboose._protocol import StreamInfo
+from caboose_sidecar.hardware.history import LastMinute
+from caboose_sidecar.health.stream_health import StreamHealth
 from caboose_sidecar.ingest.frames import Batch, Converter
 from caboose_sidecar.store import layout, other_events, recovery
 from caboose_sidecar.store.notes import Alive, Dropped, Killed, Missing, Note
@@ -35,11 +37,15 @@ class Stream:
     info: StreamInfo
     directory: Directory
     cursor: int | None
+    health: StreamHealth | None  # known when the cursor is
     durable: int = 0
-    ended: bool = False
     heard_at: float = field(default_factory=time.monotonic)  # the last evidence that its owner lives
     alive_note_due: float = 0.0
     noted_drops: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def ended(self) -> bool:
+        return self.health is not None and self.health.ended
 
     @property
     def origin(self) -> Origin:
@@ -49,7 +55,12 @@ class Stream:
 class Intake:
     """Methods that write raise OSError, having noted it in `problems` and reset the directory."""
 
-    def __init__(self, logdir: str, alive_interval: float = 10.0) -> None:
+    def __init__(
+        self,
+        logdir: str,
+        alive_interval: float = 10.0,
+        last_minute: Callable[[str], LastMinute] = lambda _: LastMinute(),
+    ) -> None:
         self.logdir = logdir
         self.streams: dict[str, Stream] = {}
         self.directories: dict[str, Directory] = {}
@@ -58,6 +69,7 @@ class Intake:
         self.records = 0
         self.retired_at: dict[str, float] = {}  # so that a late message cannot revive a stream
         self._alive_interval = alive_interval
+        self._last_minute = last_minute
         self._converter = Converter()
 
     def stream(self, info: StreamInfo, never_sent: bool = False) -> Stream:
@@ -68,7 +80,7 @@ class Intake:
             directory = self.directories[name]
             for other in directory.streams.values():
                 other.alive_note_due = 0.0  # readers tell a helper from a resume by who outlived its start
-            stream = Stream(info, directory, cursor=0 if never_sent else None)
+            stream = Stream(info, directory, *((0, StreamHealth(info)) if never_sent else (None, None)))
             self.streams[info.id] = directory.streams[info.id] = stream
         return stream
 
@@ -92,20 +104,26 @@ class Intake:
             directory.writer.close()
             directory.resets += 1
             for stream in directory.streams.values():
-                stream.cursor, stream.durable, stream.noted_drops, stream.alive_note_due = None, 0, {}, 0.0
+                stream.cursor = stream.health = None
+                stream.durable, stream.noted_drops, stream.alive_note_due = 0, {}, 0.0
             if not isinstance(error, Deleted):
                 self.problems[directory.name] = (
                     f"cannot write {directory.writer.path}: {error.strerror or error}"
                 )
             raise
 
-    def cursor(self, stream: Stream) -> int:
-        if stream.cursor is None:
+    def _known(self, stream: Stream) -> tuple[int, StreamHealth]:
+        if stream.cursor is None or stream.health is None:
+            where = stream.directory.writer.path, stream.origin
             with self._resetting_on_error(stream.directory):
-                stream.cursor = stream.durable = recovery.stored_offset(
-                    stream.directory.writer.path, stream.origin
-                )
-        return stream.cursor
+                cursor = recovery.stored_offset(*where)
+                saved = (recovery.stored_episodes(*where), recovery.stored_step(*where)) if cursor else ()
+            stream.cursor = stream.durable = cursor
+            stream.health = StreamHealth(stream.info, *saved)
+        return stream.cursor, stream.health
+
+    def cursor(self, stream: Stream) -> int:
+        return self._known(stream)[0]
 
     def append(self, stream: Stream, events: bytes) -> None:
         with self._resetting_on_error(stream.directory):
@@ -114,11 +132,12 @@ class Intake:
 
     def take(self, stream: Stream, offset: int, data: bytes, floor: int) -> Batch | None:
         """Write what is new in `data`. None if bytes before it are still to come."""
-        cursor = self.cursor(stream)
+        cursor, health = self._known(stream)
         if cursor < floor:
-            note = Missing("missing_bytes", floor - cursor, time=time.time())
-            self.append(stream, other_events.encode(note, stream.origin, floor))
-            cursor = stream.cursor = floor
+            stream.cursor = floor
+            health.dropped({"missing_bytes": floor - cursor})
+            self._note(stream, Missing("missing_bytes", floor - cursor, time=time.time()))
+            cursor = floor
         if offset > cursor:
             return None
         if offset + len(data) <= cursor:
@@ -126,27 +145,44 @@ class Intake:
         batch = self._converter.convert(data[cursor - offset :], cursor, stream.origin)
         self.append(stream, batch.events)
         stream.cursor = offset + len(data)
-        stream.ended |= batch.goodbye is not None
         self.records += batch.records
+
+        for mark in batch.marks:
+            mark.move(health.position)
+        health.observe(batch.tables, batch.progress)
+        health.dropped(batch.missing)
+        if batch.goodbye:
+            health.end(batch.goodbye, self._last_minute(stream.info.id))
+        self._note(stream, save_health=batch.hello is not None)
         return batch
 
-    def _note(self, stream: Stream, note: Note) -> None:
-        self.append(stream, other_events.encode(note, stream.origin, self.cursor(stream)))
+    def _note(self, stream: Stream, *notes: Note, save_health: bool = False) -> None:
+        """With whatever the stream's health has to add."""
+        cursor, health = self._known(stream)
+        if all_notes := [*notes, *health.take_notes(save_health)]:
+            self.append(
+                stream, b"".join(other_events.encode(note, stream.origin, cursor) for note in all_notes)
+            )
+
+    def note_health(self, stream: Stream) -> None:
+        self._note(stream)
 
     def note_drops(self, stream: Stream, totals: dict[str, int]) -> None:
         if totals != stream.noted_drops:
+            self._known(stream)[1].dropped(totals)
             self._note(stream, Dropped(totals, time=time.time()))
             stream.noted_drops = totals
 
     def note_alive(self, stream: Stream, when: float) -> None:
         stream.heard_at = now = time.monotonic()
-        if now >= stream.alive_note_due and not (stream.ended or stream.info.helper):
-            self._note(stream, Alive(time=when))
+        if now >= stream.alive_note_due and not (stream.info.helper or self._known(stream)[1].ended):
+            self._note(stream, Alive(time=when), save_health=True)
             # An old message, from the queue of a daemon that was frozen, is soon followed by a newer.
             stream.alive_note_due = now + self._alive_interval - max(time.time() - when, 0)
 
     def note_killed(self, stream: Stream) -> None:
-        if not (stream.ended or stream.info.helper):
+        if not (stream.info.helper or (health := self._known(stream)[1]).ended):
+            health.end(None, self._last_minute(stream.info.id))
             self._note(stream, Killed(time=time.time()))
 
     def sync(self, directory: Directory) -> None:

@@ -15,9 +15,11 @@ from caboose_sidecar.hardware.monitor import HardwareMonitor
 from caboose_sidecar.ingest import journals
 from caboose_sidecar.ingest.adoption import Adoptions, directory_of
 from caboose_sidecar.ingest.conversations import Conversations
-from caboose_sidecar.ingest.hardware_log import HostHardwareLog, RunHardwareLog
+from caboose_sidecar.ingest.hardware_log import RunHardwareLog
+from caboose_sidecar.ingest.host_log import HostLog
 from caboose_sidecar.ingest.intake import Intake
 from caboose_sidecar.ingest.journals import Spool, SpooledJournal
+from caboose_sidecar.ingest.watchdog import Watchdog
 from caboose_sidecar.settings import Settings
 from caboose_sidecar.store.layout import rank_directory
 
@@ -51,7 +53,7 @@ class IngestServer(threading.Thread):
         self, settings: Settings, socket: zmq.Socket[bytes], monitor: HardwareMonitor, url: str
     ) -> None:
         super().__init__(name="ingest", daemon=True)
-        self.intake = Intake(settings.logdir, alive_interval=min(10.0, settings.lost_after / 4))
+        self.intake = Intake(settings.logdir, min(10.0, settings.lost_after / 4), monitor.last_minute)
         self.busy_at = time.monotonic()  # when there last was a live trainer or an undelivered journal
         self.turned_at = time.monotonic()
         self.looked_at = 0.0  # when the latest finished look at the spool began
@@ -60,9 +62,10 @@ class IngestServer(threading.Thread):
         self._socket = socket
         self._spool = Spool(settings.spool)
         self._hardware = RunHardwareLog(self.intake, monitor, settings.record_interval)
-        self._host = HostHardwareLog(self.intake, monitor, settings.record_interval)
+        self._host = HostLog(self.intake, monitor, settings)
         self._conversations = Conversations(self.intake, self._hardware, url, self._send)
         self._adoptions = Adoptions(self.intake, self._hardware.finish)
+        self._watchdog = Watchdog(self.intake, self._conversations, monitor, settings.stall_after)
         self._first_seen: dict[str, float] = {}
         self._last_refusal: str | None = None
         self._next_round = 0.0
@@ -93,6 +96,7 @@ class IngestServer(threading.Thread):
             self._adoptions.work(_SLICE_SECONDS)
             self._hardware.record_due()
             self._host.record_due()
+            self._watchdog.check()
             self._conversations.settle(everything=new_round)
             self._receive(self._pause())
         self._shut_down()

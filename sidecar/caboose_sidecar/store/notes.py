@@ -24,6 +24,7 @@ class Episodes(Base, tag="episodes"):
 
     open: list[str]
     longest_pause: float = 0.0
+    has_step: bool = False
 
 
 class Killed(Base, tag="killed"):

@@ -7,8 +7,12 @@ import struct
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from caboose_sidecar.store import framing, layout
+from msgspec import json
+
+from caboose._records import Progress
+from caboose_sidecar.store import framing, layout, scalar_events
 from caboose_sidecar.store import stamp as stamps
+from caboose_sidecar.store.notes import AnyRecord, Episodes
 from caboose_sidecar.store.stamp import Origin, Stamp
 from caboose_sidecar.store.writer import fsync_path
 
@@ -37,9 +41,11 @@ def _event_ending_at(file: BinaryIO, end: int, flags: int) -> tuple[Stamp, bytes
     return (stamp, payload) if framing.frame(payload) == record else None
 
 
-def events_backwards(path: str, origin: Origin, flags: int = 0) -> Iterator[tuple[str, Stamp, bytes]]:
-    """The stream's whole events that have all of `flags`, with their files."""
-    needle = struct.pack("<Qq", origin.stream, origin.attempt)
+def events_backwards(
+    path: str, origin: Origin, flags: int = 0, shape: int | None = None
+) -> Iterator[tuple[str, Stamp, bytes]]:
+    """The stream's whole events that have all of `flags`, and `shape` if it is given, with their files."""
+    needle = struct.pack("<Qq", origin.stream, origin.attempt) + (struct.pack("<Q", shape) if shape else b"")
     for entry in reversed(layout.event_files(path)):
         with open(entry.path, "rb", buffering=0) as file:
             for end in _stamp_ends(file, needle):
@@ -53,3 +59,23 @@ def stored_offset(path: str, origin: Origin) -> int:
         fsync_path(file)
         return stamp.offset
     return 0
+
+
+def stored_episodes(path: str, origin: Origin) -> Episodes | None:
+    for _, stamp, payload in events_backwards(path, origin, shape=stamps.EPISODES_SHAPE):
+        return json.decode(stamps.body_of(payload, stamp), type=Episodes)
+    return None
+
+
+def stored_step(path: str, origin: Origin) -> int | None:
+    """The last step that the stream logged. Its `Episodes` notes repeat that, so the search is short."""
+    for _, stamp, payload in events_backwards(path, origin):
+        if not stamp.has_scalars:
+            record = json.decode(stamps.body_of(payload, stamp), type=AnyRecord)
+            if isinstance(record, Episodes):
+                return record.step if record.has_step else None
+            if isinstance(record, Progress) and record.moves_step:
+                return record.step
+        elif not stamp.flags & stamps.HARDWARE:
+            return int(scalar_events.decode([payload], stamp)[1].steps[0])
+    return None

@@ -52,6 +52,7 @@ class Template:
             summary += b"\x0a" + varint(len(value)) + value
             float_starts.append(len(summary) - 4)
         start = b"\x09" + bytes(8) + b"\x10" + bytes(10) + b"\x2a" + varint(len(summary))
+        self.tags = tags
         self.count = len(tags)
         self._event = start + summary
         self._float_columns = (np.array(float_starts)[:, None] + np.arange(4) + len(start)).ravel()

@@ -1,0 +1,33 @@
+"""The Python stacks of this process's threads, for the daemon's account of a stall."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from types import FrameType
+
+from caboose._values import cut, to_text
+
+_MAX_FRAMES = 40
+_MAX_BYTES = 32 << 10
+
+
+def _lines(frame: FrameType | None) -> list[str]:
+    """Not `traceback`, which would read source files from what may be the very disk that hangs."""
+    lines: list[str] = []
+    while frame and len(lines) < _MAX_FRAMES:
+        lines.append(f'  File "{frame.f_code.co_filename}", line {frame.f_lineno}, in {frame.f_code.co_name}')
+        frame = frame.f_back
+    return lines[::-1]
+
+
+def stacks() -> str:
+    """Of all threads but the caller's, the main one first."""
+    frames = sys._current_frames()
+    del frames[threading.get_ident()]
+    names = {thread.ident: thread.name for thread in threading.enumerate()}
+    order = sorted(frames, key=lambda ident: ident != threading.main_thread().ident)
+    lines = (
+        line for ident in order for line in (f"Thread {names.get(ident, ident)}:", *_lines(frames[ident]))
+    )
+    return cut(to_text("\n".join(lines)), _MAX_BYTES) or "No other thread runs Python."

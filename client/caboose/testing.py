@@ -1,0 +1,123 @@
+"""A run that lives in memory, for your own tests and notebooks. It needs no daemon and writes no file."""
+
+from __future__ import annotations
+
+import struct
+from collections import Counter
+from collections.abc import Callable, Iterator
+from types import TracebackType
+from typing import Any
+
+from msgspec import json, structs
+
+from caboose import _current, _records
+from caboose._limits import Limits, Reason
+from caboose._outlet import Outlet
+from caboose._records import Config, Goodbye, Level, Progress, Record, Table, Text
+from caboose._run import Run
+from caboose._settings import Settings, settle
+from caboose._stream import Stream
+
+__all__ = ["MemoryRun"]
+
+
+def _point(kind: str, tag: str, value: object, flags: int, time: float, step: int) -> dict[str, Any]:
+    level = Level(flags & _records.LEVEL_BITS).name.lower()
+    return {"kind": kind, "tag": tag, "step": step, "value": value, "level": level, "time": time}
+
+
+def _as_dicts(frame: bytes) -> Iterator[dict[str, Any]]:
+    _, kind, count = _records.SCALARS_HEAD.unpack_from(frame)
+    body = frame[: -_records.U32.size]
+    if kind == _records.SCALARS:
+        rest = struct.Struct(f"{_records.POINT.format}{count}d")
+        flags, time, step, *values = rest.unpack(body[-rest.size :])
+        tags = json.decode(body[_records.SCALARS_HEAD.size : -rest.size])
+        yield from (
+            _point("scalar", tag, value, flags, time, step) for tag, value in zip(tags, values, strict=True)
+        )
+        return
+    match record := json.decode(body[_records.U32.size + 1 :], type=Record):
+        case Text():
+            yield _point("text", record.tag, record.text, record.flags, record.time, record.step)
+        case Table():
+            table = {"columns": record.columns, "rows": record.rows}
+            yield _point("table", record.tag, table, record.flags, record.time, record.step)
+        case Progress():
+            fields = ("phase", "step", "total", "epoch", "time")
+            yield {"kind": "progress"} | {name: getattr(record, name) for name in fields}
+        case Config(hparams=False):
+            yield {"kind": "config", "value": record.values, "time": record.time}
+        case Goodbye():
+            yield {"kind": "end"} | {
+                name: getattr(record, name) for name in ("state", "reason", "step", "time")
+            }
+
+
+class _MemoryOutlet(Outlet):
+    """It gets the very frames that a journal would, so the calls behave as they do for real."""
+
+    frames: list[bytes]
+    drops: Counter[str]
+    _is_open = False
+
+    @property
+    def is_open(self) -> bool:
+        return self._is_open
+
+    def open(self, announce: bool = False) -> None:
+        self._is_open = True
+
+    def _append(self, frame: bytes) -> bool:
+        self.open()
+        self.frames.append(frame)
+        return True
+
+    def _count_drop(self, reason: Reason, count: int) -> None:
+        self.drops[reason.name.lower()] += count
+
+    def close(self, goodbye: Goodbye) -> None:
+        self.send_record(goodbye)
+        self._is_open = False
+
+
+class MemoryRun(Run):
+    """Has every call of a `Run`. Inside `with` it is the current run, so `caboose.log` goes to it."""
+
+    def __init__(self, name: str = "test", *, config: Any = None, log_every: int = 1) -> None:
+        self._frames: list[bytes] = []
+        self._drops: Counter[str] = Counter()
+        self._current_before: Run | None = None
+        settings = settle(name, rank=0, world_size=1, log_every=log_every, lenient=True)
+        super().__init__(structs.replace(settings, disabled=False).stamped())
+        self._open(config)
+
+    def _new_outlet(self, settings: Settings, limits: Limits, on_open: Callable[[Stream], None]) -> Outlet:
+        outlet = _MemoryOutlet(settings, limits, on_open)
+        outlet.frames, outlet.drops = self._frames, self._drops
+        return outlet
+
+    @property
+    def records(self) -> list[dict[str, Any]]:
+        """All that was logged, in order, with one dict for each scalar."""
+        self._recorder.waiting.wait(float("inf"))
+        return [record for frame in self._frames for record in _as_dicts(frame)]
+
+    @property
+    def dropped(self) -> dict[str, int]:
+        """What was skipped, by reason."""
+        return dict(self._drops)
+
+    def __enter__(self) -> MemoryRun:
+        self._current_before = _current.current()
+        _current.replace(self)
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        _current.replace(self._current_before)
+        super().__exit__(kind, error, traceback)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MemoryRun, (self.name,)  # never a real run, which would start a daemon

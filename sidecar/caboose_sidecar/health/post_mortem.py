@@ -1,0 +1,38 @@
+"""What to tell of a trainer that failed or was killed."""
+
+from __future__ import annotations
+
+from caboose_sidecar.hardware.history import LastMinute
+from caboose_sidecar.health.episodes import Finding
+
+_EXTREMES = (
+    ("hardware/process/rss_gib", max, "the trainer used up to {:.1f} GiB"),
+    ("hardware/cgroup/memory_percent", max, "its cgroup reached {:.0f}% of its memory limit"),
+    ("hardware/ram/available_gib", min, "the host had at least {:.1f} GiB available"),
+    ("hardware/gpu/memory_percent", max, "its GPUs' memory reached {:.0f}%"),
+)
+
+
+def _last_minute(evidence: LastMinute) -> str:
+    facts = [
+        form.format(pick(values))
+        for tag, pick, form in _EXTREMES
+        if (values := [value for value in evidence.columns.get(tag, ()) if value is not None])
+    ]
+    return f"In its last minute {', '.join(facts)}." if facts else "No daemon was watching its hardware."
+
+
+def post_mortem(kind: str, whose: str, step: int | None, reason: str | None, evidence: LastMinute) -> Finding:
+    when = "before its first step" if step is None else f"after step {step}"
+    reason = (reason or "").strip()
+    if evidence.oom_killed:
+        cause = "out of memory: the OOM killer struck in its cgroup. Raise the limit, or use fewer workers"
+    elif reason:
+        cause = reason.splitlines()[-1][:300]
+    elif kind == "killed":
+        cause = "it left no goodbye. Look in the scheduler's log and in `dmesg` for a signal or a crash"
+    else:
+        cause = "it gave no reason"
+    headline = f"{whose} {'was killed' if kind == 'killed' else 'failed'} {when}: {cause}"
+    details = [reason] if reason and reason != cause else []
+    return Finding(kind, "", "\n".join([headline, _last_minute(evidence), *details]))

@@ -1,0 +1,69 @@
+"""All that the rules know of one stream. What must outlast the daemon goes into an `Episodes` note."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+
+from caboose._protocol import StreamInfo
+from caboose._records import Goodbye, Progress
+from caboose_sidecar.hardware.history import LastMinute
+from caboose_sidecar.health.episodes import EpisodeBook, Finding
+from caboose_sidecar.health.non_finite import NonFinite
+from caboose_sidecar.health.post_mortem import post_mortem
+from caboose_sidecar.health.stalls import STALLED, Pace
+from caboose_sidecar.store.notes import Episodes, Note
+from caboose_sidecar.store.scalar_events import Rows
+from caboose_sidecar.store.summaries import Position
+
+_ENDED = "ended"
+_ADVICE = {
+    "spool_full": "Let a daemon take them, or raise CABOOSE_SPOOL_LIMIT.",
+    "missing_bytes": "Its log directory or its spool was deleted.",
+    "damaged_bytes": "Check the spool's disk.",
+    "invalid_summary": "A ready-made summary was malformed.",
+}
+
+
+class StreamHealth:
+    def __init__(self, info: StreamInfo, saved: Episodes | None = None, step: int | None = None) -> None:
+        self.whose = f"{info.run} (rank {info.rank})" if info.rank else info.run
+        self.book = EpisodeBook(saved.open if saved else ())
+        self.pace = Pace(step, saved.longest_pause if saved else 0.0)
+        self.position = Position(counted=step)  # which any step that comes replaces
+        self.recovered = False  # from a stall, and its fellow ranks are yet to hear of it
+        self._non_finite = NonFinite(self.book)
+
+    @property
+    def ended(self) -> bool:
+        return _ENDED in self.book.open
+
+    def observe(self, tables: Sequence[tuple[Sequence[str], Rows]], progress: Sequence[Progress]) -> None:
+        self._non_finite.observe(tables, self.whose)
+        if self.pace.observe([rows for _, rows in tables], progress) and STALLED in self.book.open:
+            self.book.end(STALLED)
+            self.recovered = True
+
+    def dropped(self, counts: Mapping[str, int]) -> None:
+        for reason, count in counts.items():
+            advice = _ADVICE.get(reason, "The trainer's stderr names the tags and the cause.")
+            message = f"{self.whose} is dropping data: {count} so far, counted as {reason}. {advice}"
+            self.book.begin(Finding("dropped", reason, message), self.position.step)
+
+    def end(self, goodbye: Goodbye | None, evidence: LastMinute) -> None:
+        """With no goodbye, it was killed."""
+        state, reason = (goodbye.state, goodbye.reason) if goodbye else ("killed", None)
+        if state in ("failed", "killed"):
+            step = self.position.step
+            self.book.begin(post_mortem(state, self.whose, step, reason, evidence), step, evidence.columns)
+        self.book.end(STALLED)
+        self.book.mark(_ENDED)
+
+    def take_notes(self, save: bool = False) -> list[Note]:
+        notes: list[Note] = list(self.book.take_alerts())
+        if save or self.book.changed:
+            self.book.changed = False
+            step = self.position.step
+            state = sorted(self.book.open), self.pace.longest_pause, step is not None
+            notes.append(Episodes(*state, time=time.time(), step=step or 0))
+        return notes

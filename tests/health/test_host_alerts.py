@@ -1,0 +1,63 @@
+"""Alerts about the hardware."""
+
+import pytest
+
+from caboose_sidecar.hardware.report import HardwareReport, Reading, SourceHealth
+from caboose_sidecar.health.episodes import CLEAR_SAMPLES, EpisodeBook
+from caboose_sidecar.health.resources import HOST_KINDS, HostRules
+from support import fake_nvml
+from support.lab import eventually
+
+
+def test_gpu_faults_are_each_one_alert_also_across_a_restart(lab):
+    env = fake_nvml.install(lab.root)
+    daemon = lab.serve("--sample-interval", "0.05", env=env)
+
+    def headlines():
+        found = daemon.get("/api/v1/alerts", kind="gpu")["alerts"]
+        assert all((each["run"], each["rank"], each["step"]) == (None, None, None) for each in found)
+        return [each["message"] for each in found]
+
+    def count(gpu, words):
+        return sum(line.startswith(f"GPU {gpu} ") and words in line for line in headlines())
+
+    eventually(lambda: count(2, "throttled by heat") and count(3, "hardware slowdown"))
+    assert [count(gpu, "") for gpu in range(4)] == [0, 2, 3, 3]  # a power cap is no fault
+    assert count(1, "Xid 79") == count(1, "1 uncorrected ECC") == 1
+
+    daemon.process.sigkill()
+    daemon = lab.serve("--sample-interval", "0.05", env=env)
+    eventually(lambda: daemon.get("/api/v1/hardware")["gpus"])
+    fake_nvml.set_faults(lab.root, fake_nvml.lost(gpu=0))
+    eventually(lambda: "is lost" in headlines()[-1])
+    assert fake_nvml.struck(lab.root)
+    assert count(1, "ECC") == count(2, "throttled") == 1
+
+
+def raised(samples):
+    rules, book = HostRules("/logs", "/spool"), EpisodeBook()
+    for number, values in enumerate(samples):
+        readings = {f"hardware/{tag}": Reading(value, 0) for tag, value in values.items()}
+        report = HardwareReport("node", readings, [], {"nvml": SourceHealth("absent", "")})
+        book.follow(HOST_KINDS, rules.findings(report, number), number, None)
+    return [(alert.kind, alert.subject) for alert in book.take_alerts()]
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ({"ram/used_percent": 96}, [("memory", "")]),
+        ({"disk/used_percent": 99, "disk/available_gib": 0.5}, [("disk", "log directory")]),
+        ({"spool/used_percent": 99, "spool/available_gib": 0.5}, [("disk", "spool")]),
+        ({"disk/used_percent": 99, "disk/available_gib": 5000}, []),
+        ({"ram/used_percent": 80, "disk/used_percent": 10, "disk/available_gib": 0.9}, []),
+    ],
+)
+def test_memory_and_disks_that_are_nearly_full(values, expected):
+    assert raised([values] * 5) == expected
+
+
+def test_a_reading_that_hovers_is_one_episode_and_one_that_recovers_and_returns_is_two():
+    high, low = {"ram/used_percent": 96}, {"ram/used_percent": 94}
+    assert len(raised([high, low] * 200)) == 1
+    assert len(raised([high, *[low] * CLEAR_SAMPLES, high])) == 2

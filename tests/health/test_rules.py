@@ -1,0 +1,107 @@
+"""The rules by themselves, where real time or a real cgroup would be needed otherwise."""
+
+import functools
+import math
+import os
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from caboose._protocol import GpuView
+from caboose._records import Progress
+from caboose_sidecar.hardware import cgroup, monitor
+from caboose_sidecar.health import resources
+from caboose_sidecar.health.episodes import EpisodeBook
+from caboose_sidecar.health.non_finite import NonFinite
+from caboose_sidecar.health.post_mortem import post_mortem
+from caboose_sidecar.health.stalls import Pace
+from caboose_sidecar.store.scalar_events import Rows
+from support.lab import eventually
+
+GIB = 1 << 30
+
+
+def rows(times, steps, values=None):
+    values = np.ones(len(steps)) if values is None else np.array(values, float)
+    return Rows(np.array(times, float), np.array(steps), values.reshape(len(steps), -1))
+
+
+def test_the_limit_follows_the_runs_own_longest_pause_and_one_stall_cannot_blow_it_up():
+    pace = Pace()
+    pace.observe([rows(range(1, 5001), range(5000))], [])  # a backlog is no pause
+    assert pace.limit == 300
+    pace.observe([], [Progress("eval", time=5200, step=1)])
+    assert pace.limit == 1000
+    pace.observe([rows([90_000], [5000])], [])
+    assert pace.limit == 5000
+
+
+def test_logging_at_one_step_or_repeating_a_count_is_no_progress():
+    pace = Pace()
+    assert pace.observe([rows([1], [7])], [Progress("train", time=1, step=7)])
+    assert not pace.observe([rows([2, 3], [7, 7])], [Progress("train", time=4, step=7)])
+    assert pace.observe([rows([5], [0])], [])  # steps that start again each epoch
+
+
+@given(st.lists(st.sampled_from([1, 99, 100, 250]), min_size=1, max_size=5), st.integers(1, 400))
+def test_an_episode_of_nans_ends_after_a_hundred_finite_points_however_they_are_batched(gaps, size):
+    values, expected = [math.nan], [0]
+    for gap in gaps:
+        values += [1.0] * gap + [math.nan]
+        expected += [len(values) - 1] * (gap >= 100)
+    book = EpisodeBook()
+    rule = NonFinite(book)
+    for start in range(0, len(values), size):
+        steps = range(start, min(start + size, len(values)))
+        rule.observe([(["x"], rows(steps, steps, values[start : start + size]))], "r")
+    assert [alert.step for alert in book.take_alerts()] == expected
+
+
+def test_when_every_tag_is_nan_only_the_first_few_are_named():
+    book = EpisodeBook()
+    rule = NonFinite(book)
+    for step in range(3):
+        rule.observe([([f"layer{n}" for n in range(500)], rows([step], [step], [math.nan] * 500))], "r")
+    assert len(book.take_alerts()) == 10
+
+
+V1 = {
+    "proc/{pid}/cgroup": "5:cpu,cpuacct:/\n4:memory:/job/step\n0::/",
+    "sys/fs/cgroup/memory/job/memory.limit_in_bytes": 10 * GIB,
+    "sys/fs/cgroup/memory/job/memory.usage_in_bytes": 10 * GIB,
+    "sys/fs/cgroup/memory/job/memory.stat": f"total_active_file 0\ntotal_inactive_file {GIB // 2}",
+    "sys/fs/cgroup/memory/job/step/memory.limit_in_bytes": 9223372036854771712,
+    "sys/fs/cgroup/memory/job/step/memory.oom_control": "oom_kill_disable 0\nunder_oom 0\noom_kill 2",
+}
+V2 = {
+    "proc/{pid}/cgroup": "0::/job/step",
+    "sys/fs/cgroup/job/memory.max": 10 * GIB,
+    "sys/fs/cgroup/job/memory.current": 10 * GIB,
+    "sys/fs/cgroup/job/memory.stat": f"active_file {GIB // 2}\ninactive_file 0",
+    "sys/fs/cgroup/job/step/memory.max": "max",
+    "sys/fs/cgroup/job/step/memory.events": "oom 2\noom_kill 2",
+}
+
+
+@pytest.mark.parametrize("files", [V1, V2])
+def test_a_cgroup_shows_memory_near_its_limit_and_only_a_new_oom_kill(files, tmp_path, monkeypatch):
+    for name, content in files.items():
+        path = tmp_path / name.format(pid=os.getpid())
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"{content}\n")
+    monkeypatch.setattr(monitor, "CgroupSource", functools.partial(cgroup.CgroupSource, tmp_path))
+    watcher = monitor.HardwareMonitor(0.05)
+    watcher.start()
+    try:
+        watcher.watch("r", monitor.Trainer(os.getpid(), GpuView()))
+        (finding,) = eventually(lambda: list(resources.memory_limit("r", watcher.latest("r"))))
+    finally:
+        watcher.stop()
+    assert "95% of its 10.0 GiB" in finding.message
+    assert not watcher.last_minute("r").oom_killed
+
+    path.write_text("oom_kill 3\n")
+    message = post_mortem("killed", "r", 7, None, watcher.last_minute("r")).message
+    assert message.startswith("r was killed after step 7: out of memory") and "reached 95%" in message
