@@ -19,6 +19,8 @@ lint: .venv/.has-lint
 bench: .venv/.has-bench
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/footprint.py
+	$(BIN)/python benchmarks/trainer_step.py
+	$(BIN)/python benchmarks/gpu_tensors.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -25,8 +25,6 @@ CONTENDERS = ("no callback", "TensorBoardCallback", "CabooseCallback(samples=0)"
 
 def trainings(output_dir: str) -> list[Callable[[], float]]:
     """For each contender, a function that trains and returns the seconds of a step."""
-    # transformers imports any torchvision that it finds, and Composer's may not fit this torch.
-    sys.modules["torchvision"] = None  # type: ignore[assignment]
     import torch
     from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
     from transformers.integrations import TensorBoardCallback

@@ -154,8 +154,9 @@ def test_a_later_process_with_the_trainers_pid_is_not_read(script, monkeypatch):
     follower = Follower(trainer.pid)
     assert follower.read()
     # The kernel's choice of pid cannot be forced, but a reuse shows only as a new start time.
-    monkeypatch.setattr(psutil._psplatform.Process, "create_time", lambda *_, **__: time.time())
-    assert follower.read() == {}
+    with monkeypatch.context() as reused:
+        reused.setattr(psutil._psplatform.Process, "create_time", lambda *_, **__: time.time())
+        assert follower.read() == {}
 
 
 @pytest.mark.parametrize(("pid", "reason"), [(None, "namespace"), (-1, "ended"), (2**70, "ended")])

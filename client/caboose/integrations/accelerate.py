@@ -16,7 +16,8 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from caboose._records import Level
 from caboose._run import Run
 from caboose._values import to_step
-from caboose.integrations._shared import Adapter, guarded, safe_name
+from caboose.integrations._adapter import Adapter, guarded
+from caboose.integrations._attachment import safe_name
 
 __all__ = ["CabooseTracker"]
 

@@ -12,7 +12,8 @@ from cerebras.modelzoo.trainer.loggers import Logger
 
 from caboose._records import Level
 from caboose._run import Run
-from caboose.integrations._shared import Adapter, guarded, name_for_directory
+from caboose.integrations._adapter import Adapter, guarded
+from caboose.integrations._attachment import name_for_directory
 
 __all__ = ["CabooseLogger"]
 

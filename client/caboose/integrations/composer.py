@@ -10,7 +10,8 @@ from composer.loggers import LoggerDestination
 from composer.utils import dist
 
 from caboose._records import Level
-from caboose.integrations._shared import Adapter, guarded, safe_name
+from caboose.integrations._adapter import Adapter, guarded
+from caboose.integrations._attachment import safe_name
 
 __all__ = ["CabooseLogger"]
 

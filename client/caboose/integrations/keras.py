@@ -10,7 +10,8 @@ import keras
 
 from caboose._records import Level
 from caboose._run import Run
-from caboose.integrations._shared import Adapter, guarded, local_of_caller, name_for_directory
+from caboose.integrations._adapter import Adapter, guarded, local_of_caller
+from caboose.integrations._attachment import name_for_directory
 
 __all__ = ["CabooseCallback"]
 

@@ -9,7 +9,9 @@ from typing import Any
 from caboose._ranks import generated_name
 from caboose._records import Level
 from caboose._run import Run
-from caboose.integrations._shared import Adapter, Reporter, guarded, local_of_caller, safe_name
+from caboose.integrations._adapter import Adapter, guarded, local_of_caller
+from caboose.integrations._attachment import safe_name
+from caboose.integrations._reporter import Reporter
 
 # A Trainer of either package takes the other's loggers and callbacks.
 try:

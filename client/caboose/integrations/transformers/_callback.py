@@ -15,7 +15,7 @@ from caboose import Level, Run
 from caboose._guard import warn_once
 from caboose._settings import _whole_number
 from caboose._values import to_float
-from caboose.integrations._shared import guarded
+from caboose.integrations._adapter import guarded
 from caboose.integrations.transformers._components import weights_of
 from caboose.integrations.transformers._config import log_config
 from caboose.integrations.transformers._losses import Losses

@@ -11,7 +11,7 @@ from caboose import Run
 from caboose._guard import warn_once
 from caboose._places import digest
 from caboose._settings import settle
-from caboose.integrations._shared import Attachment, name_for_directory, safe_name
+from caboose.integrations._attachment import Attachment, name_for_directory, safe_name
 
 _trained_by: weakref.WeakKeyDictionary[Run, object] = weakref.WeakKeyDictionary()
 

@@ -23,8 +23,6 @@ def play(module):
 
 
 if __name__ == "__main__":
-    # transformers imports any torchvision that it finds, and Composer's may not fit this torch.
-    sys.modules["torchvision"] = None
     sys.stdout = sys.stderr  # Trainer prints more than a pipe holds
     play(sys.argv[1])
     if "RANK" in os.environ:
