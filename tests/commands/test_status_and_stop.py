@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from caboose import _places
-from support.lab import strict_json
+from caboose import _guard, _places
+from support.lab import eventually, strict_json
 
 ESCAPES = "\x1b[2J\x9b31m\x07\u202e"
 
@@ -31,6 +31,14 @@ def test_status_shows_the_url_the_hardware_and_each_run(shared_lab, daemon):
     assert "ram/used_gib" in lines[2]
     assert [line.split()[:3] for line in lines[-2:]] == [["bad", "failed", "3"], ["good", "finished", "12"]]
     assert lines[-1].endswith("dropped 1 (unsupported_value)")
+
+
+def test_status_shows_only_the_first_line_of_an_alert(shared_lab, daemon):
+    (alert,) = eventually(lambda: daemon.get("/api/v1/alerts", kind="failed")["alerts"])
+    summary, *evidence = alert["message"].split("\n")
+    output = shared_lab.cli("status").output
+    assert f", bad, failed: {_guard.printable(summary)}\n" in output
+    assert any("first line" in line for line in evidence) and "first line" not in output
 
 
 def test_terminal_escapes_in_a_reason_stay_text(shared_lab, daemon):

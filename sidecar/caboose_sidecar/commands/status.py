@@ -7,7 +7,9 @@ import json
 import os
 import time
 from collections.abc import Iterator
+from http import HTTPStatus
 from typing import Any
+from urllib.parse import urlencode
 
 import click
 
@@ -22,6 +24,11 @@ _SHOWN_READINGS = (
     "/utilization_percent",
     "/memory_used_gib",
 )
+_SHOWN_ALERTS = 5
+
+
+class Unanswered(Refusal):
+    """There is no daemon to ask now, though there may be one later."""
 
 
 def _nobody_serves(logdir: str) -> str:
@@ -35,29 +42,41 @@ def stop(logdir: str) -> None:
     click.echo(printable(f"stopped the daemon for {logdir}" if card else _nobody_serves(logdir)))
 
 
-def _fetch(url: str) -> dict[str, Any]:
+def daemon_url(logdir: str, http_address: tuple[str, int] | None) -> str:
+    if http_address and http_address[1]:
+        return "http://{}:{}".format(*http_address)
+    if card := presence.find(logdir):
+        return card.url
+    raise Unanswered(_nobody_serves(logdir))
+
+
+def fetch(url: str, path: str, **query: object) -> tuple[int, Any]:
+    """The status code and the JSON."""
     connection = http.client.HTTPConnection(url.removeprefix("http://"), timeout=60)  # and through no proxy
     try:
-        connection.request("GET", "/status")
-        status: dict[str, Any] = json.loads(connection.getresponse().read())
-        status["daemon"]
+        connection.request("GET", f"{path}?{urlencode(query, errors='replace')}" if query else path)
+        response = connection.getresponse()
+        if response.status == HTTPStatus.INTERNAL_SERVER_ERROR:  # also a request that a shutdown cut short
+            raise Unanswered(f"no answer from {url}{path}: {response.reason}")
+        return response.status, json.loads(response.read())
     except (OSError, http.client.HTTPException) as error:
-        raise Refusal(f"no answer from {url}/status: {error}") from None
-    except (ValueError, KeyError, TypeError):
-        raise Refusal(f"what answers at {url}/status is not a Caboose daemon") from None
+        raise Unanswered(f"no answer from {url}{path}: {error}") from None
+    except ValueError:
+        raise Refusal(f"what answers at {url}{path} is not a Caboose daemon") from None
     finally:
         connection.close()
+
+
+def fetch_status(url: str) -> dict[str, Any]:
+    _, status = fetch(url, "/status")
+    if not (isinstance(status, dict) and "daemon" in status):
+        raise Refusal(f"what answers at {url}/status is not a Caboose daemon")
     return status
 
 
 def show(logdir: str, http_address: tuple[str, int] | None = None, as_json: bool = False) -> None:
-    if http_address and http_address[1]:
-        url = "http://{}:{}".format(*http_address)
-    elif card := presence.find(logdir):
-        url = card.url
-    else:
-        raise Refusal(_nobody_serves(logdir))
-    status = _fetch(url)
+    url = daemon_url(logdir, http_address)
+    status = fetch_status(url)
     if as_json:
         click.echo(json.dumps(status, indent=2))  # as ASCII, which leaves a terminal nothing to act on
     else:
@@ -79,6 +98,15 @@ def _notes(run: dict[str, Any]) -> str:
     return "; ".join(notes + (run["reason"] or "").strip().splitlines()[-1:])[:200]
 
 
+def _alert_lines(newest_first: list[dict[str, Any]], url: str) -> Iterator[str]:
+    for alert in reversed(newest_first[:_SHOWN_ALERTS]):
+        where = (alert["run"] or "host") + (f" rank {alert['rank']}" if alert["rank"] else "")
+        summary = alert["message"].partition("\n")[0][:200]
+        yield f"Alert     {_ago(alert['time'])}, {where}, {alert['kind']}: {summary}"
+    if newest_first:
+        yield f"          All, in full: {url}/api/v1/alerts"
+
+
 def _lines(status: dict[str, Any], url: str) -> Iterator[str]:
     hardware = status["hardware"]
     yield f"Status    {url}/status (pid {status['daemon']['pid']})"
@@ -93,6 +121,7 @@ def _lines(status: dict[str, Any], url: str) -> Iterator[str]:
         f"          {source['detail']}" for source in hardware["sources"].values() if source["state"] != "ok"
     )
     yield from (f"Problem   {problem}" for problem in status["daemon"]["problems"])
+    yield from _alert_lines(status["alerts"], url)
     yield ""
     rows = [
         (

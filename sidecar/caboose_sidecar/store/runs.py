@@ -28,10 +28,12 @@ class RankReport:
     state: str
     reason: str | None
     step: int | None
+    started: float
     last_seen: float
     host: str | None
     pid: int | None
     progress: dict[str, PhaseProgress]
+    progress_times: dict[str, float]  # by phase, on the trainer's clock: a rate must not depend on delivery
     hardware: dict[str, float]
 
 
@@ -81,10 +83,12 @@ def _rank_report(rank: int, attempt: Attempt, lost_after: float) -> RankReport:
         state=_state(latest, lost_after),
         reason=latest.goodbye.reason if latest.goodbye else None,
         step=attempt.step,
+        started=attempt.started,
         last_seen=latest.last_seen,
         host=latest.hello.host if latest.hello else None,
         pid=latest.hello.pid if latest.hello else None,
         progress={phase: PhaseProgress(each.step, each.total, each.epoch) for phase, each in phases.items()},
+        progress_times={phase: each.time for phase, each in phases.items()},
         hardware=max(streams, key=lambda stream: stream.hardware_time).hardware,
     )
 

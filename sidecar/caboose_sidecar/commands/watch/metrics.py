@@ -1,0 +1,79 @@
+"""Which scalars to show, and their latest values in one attempt."""
+
+from __future__ import annotations
+
+import math
+import re
+import time
+from collections.abc import Sequence
+
+from caboose_sidecar.commands.watch.source import Missing, Source
+
+# Whole words, unlike a phase's name: `value_loss` belongs to training.
+_OF_EVALUATION = re.compile(r"(^|[/_])(eval(uation)?|val(id|idation)?|test|predict)([/_]|$)", re.IGNORECASE)
+_WHOLE_LOSS = re.compile(r"(^|/)((train|val|eval|test|total)_)?loss(/total)?$", re.IGNORECASE)
+_RELIST_SECONDS = 5.0
+_WITH_BOTH_ENDS = 5  # the fewest `max_points` that keep a series' first and last point
+_RECENT_STEPS = 200
+
+
+def of_evaluation(tag: str) -> bool:
+    return _OF_EVALUATION.search(tag) is not None
+
+
+def default_tags(tags: Sequence[str]) -> list[str]:
+    """Training's loss, or failing that its first scalar; and evaluation's loss."""
+
+    def preference(tag: str) -> tuple[bool, bool, int]:
+        return not _WHOLE_LOSS.search(tag), "loss" not in tag.lower(), len(tag)
+
+    training = [tag for tag in tags if not of_evaluation(tag) and not tag.startswith("hardware/")]
+    evaluation = [tag for tag in tags if of_evaluation(tag) and "loss" in tag.lower()]
+    return [min(group, key=preference) for group in (training, evaluation) if group]
+
+
+def number(value: float) -> str:
+    if not math.isfinite(value) or (value.is_integer() and abs(value) < 1e12):
+        return f"{value:.0f}"
+    return f"{value:.4f}" if 0.01 <= abs(value) < 1e5 else f"{value:.3e}"
+
+
+class Metrics:
+    def __init__(self, source: Source, run: str, started: float, chosen: Sequence[str]) -> None:
+        self._source = source
+        self._of_attempt = {"run": run, "since": started, "max_points": _WITH_BOTH_ENDS}
+        self._chosen = list(dict.fromkeys(chosen))
+        self._defaults: list[str] = []
+        self._listed_at = -math.inf
+        self._latest: dict[str, tuple[int, float]] = {}
+        self.unknown: dict[str, str] = {}  # by tag, the daemon's words, which name near matches
+
+    def read(self, final: bool) -> dict[str, float | None]:
+        if not self._chosen and (
+            final or not self._defaults or time.monotonic() - self._listed_at > _RELIST_SECONDS
+        ):
+            self._defaults = default_tags(self._source.get("tags", run=self._of_attempt["run"])["scalars"])
+            self._listed_at = time.monotonic()
+        return {tag: self._value(tag) for tag in self._chosen or self._defaults}
+
+    def _value(self, tag: str) -> float | None:
+        only_new = {"start": self._latest[tag][0]} if tag in self._latest else {}
+        try:
+            series = self._source.get("scalars", tag=tag, **self._of_attempt, **only_new)
+        except Missing as error:
+            self.unknown[tag] = str(error)
+            return None
+        self.unknown.pop(tag, None)
+        if series["steps"]:
+            self._latest[tag] = series["steps"][-1], float(series["values"][-1])
+        return self._latest[tag][1] if tag in self._latest else None
+
+    def recent_rate(self) -> float | None:
+        """Steps a second, by the times of the latest points: a rate for a watcher that has only just come."""
+        for tag, (step, _) in self._latest.items():
+            if step >= 0 and tag not in self.unknown and not tag.startswith("hardware/"):
+                series = self._source.get("scalars", tag=tag, start=step - _RECENT_STEPS, **self._of_attempt)
+                steps, times = series["steps"], series["times"]
+                if steps and steps[-1] > steps[0] and times[-1] > times[0]:
+                    return float((steps[-1] - steps[0]) / (times[-1] - times[0]))
+        return None
