@@ -8,6 +8,7 @@ def test_the_demo_trains_through_a_daemon_and_says_where_to_look(lab):
 
     api = lab.api()
     assert f"{api.url}/status" in demo.output and f"tensorboard --logdir {lab.logdir}" in demo.output
+    assert f"{api.url}/?run=demo-2" in demo.output
     assert demo.warnings == []
     run = api.await_state("demo-2", "finished")
     assert (run["step"], run["dropped"]) == (300, {}) and "lr" in run["config"]

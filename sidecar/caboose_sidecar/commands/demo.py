@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 import shlex
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 
 import caboose
 from caboose._guard import printable
+from caboose_sidecar import tensorboard_server
 from caboose_sidecar.commands import status
 from caboose_sidecar.commands.serve import check_writable
 from caboose_sidecar.errors import Refusal
@@ -103,10 +105,7 @@ def _train(run: caboose.Run, steps: int) -> None:
             click.echo(f"step {step:>5}  loss {sum(losses.values()):.3f}  {samples[0][:60]!r}")
 
 
-def run(logdir: str, steps: int, tensorboard: bool) -> None:
-    check_writable("log directory", logdir)
-    for variable in ("CABOOSE_ADDRESS", "CABOOSE_DISABLED"):  # the demo shows this log directory's own daemon
-        os.environ.pop(variable, None)
+def _demonstrate(logdir: str, steps: int) -> None:
     # The run lasts seconds, so a daemon that it starts records more often than usual.
     os.environ.setdefault("CABOOSE_SAMPLE_INTERVAL", "0.25")
     os.environ.setdefault("CABOOSE_RECORD_INTERVAL", "0.5")
@@ -120,12 +119,31 @@ def run(logdir: str, steps: int, tensorboard: bool) -> None:
 
     click.echo()
     status.show(logdir)
+    click.echo("\nSee the curves, the text and the hardware:")
+    click.echo(f"  {status.daemon_url(logdir, None)}/?run={name}")
+
+
+def _tensorboard_command(logdir: str) -> str:
     beside_python = os.path.join(os.path.dirname(sys.executable), "tensorboard")
     program = (
         beside_python if not shutil.which("tensorboard") and os.path.exists(beside_python) else "tensorboard"
     )
-    click.echo("\nSee the curves, the text and the hardware:")
-    click.echo(printable(f"  {shlex.join([program, '--logdir', logdir])}"))
-    click.echo(
-        "A daemon that started itself leaves when it has been idle for a minute. `caboose serve` stays."
-    )
+    return printable(shlex.join([program, "--logdir", logdir]))
+
+
+def run(logdir: str, steps: int, tensorboard: bool) -> None:
+    check_writable("log directory", logdir)
+    # The demo shows this log directory's own daemon, which must not start a second TensorBoard.
+    for variable in ("CABOOSE_ADDRESS", "CABOOSE_DISABLED", "CABOOSE_TENSORBOARD"):
+        os.environ.pop(variable, None)
+    with tensorboard_server.running(logdir) if tensorboard else contextlib.nullcontext() as server:
+        _demonstrate(logdir, steps)
+        url = server.url.result() if server else None
+        click.echo(f"  {url or _tensorboard_command(logdir)}")
+        click.echo(
+            "A daemon that started itself leaves when it has been idle for a minute. `caboose serve` stays."
+        )
+        if server and url:
+            with contextlib.suppress(KeyboardInterrupt):
+                click.echo("TensorBoard runs until Ctrl-C.")
+                server.ended.wait()
