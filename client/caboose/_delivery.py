@@ -18,6 +18,7 @@ BATCH_SECONDS = 0.1
 HEARTBEAT_SECONDS = 1.0
 WINDOW_BYTES = 8 << 20  # sent and not yet received: bounds both sides' queues
 _RETRY_SECONDS = 0.25
+_TOUCH_SECONDS = 3600.0
 
 
 class Delivery:
@@ -32,6 +33,7 @@ class Delivery:
         self._flush_sent = 0
         self._last_sent = False
         self._paused_until = 0.0
+        self._touched_at = time.monotonic()
         self._logdir = ""
         self._stacks_asked = self._stacks_sent = 0
 
@@ -39,6 +41,12 @@ class Delivery:
     def urgent(self) -> bool:
         """Whether someone waits for this stream, or it is closed."""
         return self.stream.flush_asked > self.stream.flush_done or self.stream.journal.end()[1]
+
+    def tidy(self) -> None:
+        self.stream.journal.tidy(self.durable)
+        if self.stream.directory and time.monotonic() - self._touched_at > _TOUCH_SECONDS:
+            self._touched_at = time.monotonic()
+            self.stream.directory.touch()
 
     def next_message(self, gpus: GpuView) -> tuple[Message, bytes] | None:
         now = time.monotonic()

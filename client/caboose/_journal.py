@@ -223,7 +223,8 @@ class Journal:
         """Free what the daemon has, unmap what must wait, and keep a spare so that no writer allocates."""
         for segment in list(self.segments()):
             if not segment.sealed:
-                if not self._spares and (spare := self._allocate(self._next_size(segment), 0)):
+                wanted = not self._spares and segment.end - segment.base >= min(segment.size // 8, 16 << 10)
+                if wanted and (spare := self._allocate(self._next_size(segment), 0)):
                     self._spares.append(spare)
             elif segment.end <= durable:
                 segment.free()
@@ -232,6 +233,16 @@ class Journal:
                 segment.unmap()
         if self.end()[1]:
             self._free_spares()
+
+    def disown(self) -> bool:
+        """Stop holding the segments, and leave their files. False if some are in memory only."""
+        segments = list(self.segments())
+        if not all(segment.path for segment in segments):
+            return False
+        self._free_spares()
+        for segment in segments:
+            segment.unmap()
+        return True
 
     def _free_spares(self) -> None:
         while spare := self._take_spare(0):

@@ -9,6 +9,7 @@ import time
 from importlib.machinery import PathFinder
 
 from caboose import _places
+from caboose._settings import Settings
 from caboose._spool import is_locked
 
 # The working directory leaves the path first: a user's `random.py` must not break the daemon.
@@ -32,10 +33,11 @@ def _command() -> list[str] | None:
 
 
 class Launcher:
-    def __init__(self, logdir: str, spool: str) -> None:
-        self._logdir = logdir
-        self._spool = spool
-        self._log = _places.daemon_file(logdir, "log")
+    def __init__(self, settings: Settings) -> None:
+        self._logdir = settings.logdir
+        self._spool = settings.spool
+        self._defaults = {"CABOOSE_IDLE_EXIT": "2"} if settings.brief_daemon else {}
+        self._log = _places.daemon_file(settings.logdir, "log")
         self._retry_seconds = _FIRST_RETRY_SECONDS
         self._next_try = 0.0
         self._problem = ""
@@ -66,7 +68,11 @@ class Launcher:
         pid = os.posix_spawn(
             command[0],
             [*command, "serve", "--self-started", "--logdir", self._logdir, "--spool", self._spool],
-            {name: value for name, value in os.environ.copy().items() if name != "CABOOSE_ADDRESS"},
+            {
+                name: value
+                for name, value in (self._defaults | os.environ.copy()).items()
+                if name != "CABOOSE_ADDRESS"
+            },
             file_actions=[
                 (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
                 (os.POSIX_SPAWN_OPEN, 1, self._log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600),

@@ -13,6 +13,7 @@ from caboose._guard import warn_once
 from caboose._launch import Launcher
 from caboose._protocol import Ack, GpuView
 from caboose._settings import Settings
+from caboose._stream import most_streams
 
 _SILENCE_SECONDS = 3.0
 _START_SECONDS = 10.0
@@ -40,7 +41,7 @@ class Link:
             _places.make_private(_places.runtime_directory())  # refuses another user's socket
         self.socket = connect(context, self._address)
         self.deliveries: dict[str, Delivery] = {}
-        self._launcher = None if settings.address else Launcher(settings.logdir, settings.spool)
+        self._launcher = None if settings.address else Launcher(settings)
         self._patience = _START_SECONDS if self._launcher else _SILENCE_SECONDS
         self._unanswered_since: float | None = None
 
@@ -48,6 +49,7 @@ class Link:
         """Take the replies that have come and send what is due. True if more is ready to send."""
         self._receive()
         self._warn_of_silence()
+        self._leave_surplus_behind()
         more = False
         earlier: set[tuple[str, int]] = set()
         for delivery in self.deliveries.values():
@@ -59,6 +61,16 @@ class Link:
             if finished and delivery.received < end:
                 earlier.add((info.run, info.rank))
         return more
+
+    def _leave_surplus_behind(self) -> None:
+        """A sweep with no daemon closes one run after another."""
+        if len(self.deliveries) > (most := most_streams()):
+            closed = [each.stream for each in self.deliveries.values() if each.stream.journal.end()[1]]
+            for stream in closed[:-most]:
+                stream.leave_behind()
+                if stream.left_behind:
+                    del self.deliveries[stream.info.id]
+                    warn_once("left behind", f"too many closed runs are undelivered; {stream.whereabouts()}")
 
     def _events(self) -> int:
         return int(self.socket.get(zmq.EVENTS))

@@ -13,13 +13,15 @@ from caboose._journal import Finished, Journal
 from caboose._limits import Limits, Reason
 from caboose._records import Goodbye, Hello, Record, frame_of
 from caboose._settings import Settings
-from caboose._stream import Stream, arrivals
+from caboose._stream import Stream, arrivals, most_streams
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
 # This process's streams that the daemon does not yet have in full.
 undelivered: dict[str, Stream] = {}
+
+_IMPORTED_AT = time.time_ns()  # a restarted container has the same pid
 
 
 class _NoJournal:
@@ -35,6 +37,19 @@ def _wake_sender() -> None:
     except (ImportError, OSError) as error:  # out of descriptors, say; the next flush tries again
         reraise_if_from_signal_handler(error)
         warn_once("sender", f"cannot reach the daemon ({error}); records wait in the spool")
+
+
+def _too_many_are_open() -> bool:
+    if len(undelivered) < (most := most_streams()):
+        return False
+    if sum(not stream.journal.end()[1] for stream in list(undelivered.values())) < most:
+        return False
+    warn_once(
+        "open runs",
+        f"over {most} runs are open, so the records of further ones wait in memory, where they would not "
+        "survive a kill. Close some, or raise `ulimit -n`",
+    )
+    return True
 
 
 class Outlet:
@@ -59,12 +74,13 @@ class Outlet:
 
     def _open_stream(self, announce: bool) -> Stream:
         settings = self.settings
-        stream = Stream(settings, self._limits.spool.value, announce)
+        stream = Stream(settings, self._limits.spool.value, announce, in_memory=_too_many_are_open())
         hello = Hello(
             time=time.time(),
             host=os.uname().nodename,
             pid=os.getpid(),
             world_size=settings.world_size,
+            process=f"{os.getpid()}-{_IMPORTED_AT}",
             # A stream that reopens an attempt must not hide that attempt's own points.
             resume_step=None if self._opened_before else settings.resume_step,
         )
@@ -74,7 +90,7 @@ class Outlet:
             return winner
         self._opened_before = True
         self.journal = stream.journal
-        for done in [key for key, other in list(undelivered.items()) if other.delivered]:
+        for done in [key for key, other in list(undelivered.items()) if other.delivered or other.left_behind]:
             undelivered.pop(done, None)
         undelivered[stream.info.id] = stream
         arrivals.append(stream)

@@ -26,7 +26,10 @@ def digest(text: str) -> str:
 def real_path(path: str | os.PathLike[str]) -> str:
     text = os.fsdecode(path)
     if "://" in text:
-        raise ValueError(f"{text!r} is a URL, and Caboose needs a directory here")
+        raise ValueError(
+            f"{text!r} is a URL, and Caboose needs a directory here; for a copy in an object store, "
+            "give the URL to `caboose serve --destination` or CABOOSE_DESTINATION"
+        )
     if not text.strip() or "\0" in text:
         raise ValueError(f"{text!r} is not a directory's path")
     return os.path.realpath(os.path.expanduser(text))

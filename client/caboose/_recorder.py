@@ -21,7 +21,7 @@ from caboose._values import to_float, to_step, to_text
 from caboose._waiting import Waiting
 
 # These count their own batches, so their progress leaves the run's step alone.
-_EVALUATION_PHASES = ("eval", "val", "test", "predict")
+EVALUATION_PHASES = ("eval", "val", "test", "predict")
 
 
 class Recorder:
@@ -230,7 +230,7 @@ class Recorder:
             self._skip("progress()", step, "a whole number as the step")
             return
         name = to_text(phase)[: self.limits.tag.value]
-        moves_step = not name.lower().startswith(_EVALUATION_PHASES)
+        moves_step = not name.lower().startswith(EVALUATION_PHASES)
         if moves_step:
             self.steps.of_progress = at
         epochs = None if epoch is None else to_float(epoch)

@@ -52,6 +52,7 @@ class Hello(Base, tag="hello"):
     pid: int
     world_size: int
     resume_step: int | None = None
+    process: str = ""  # the same for all the attempts of one process
 
 
 class Goodbye(Base, tag="goodbye"):

@@ -33,7 +33,7 @@ _BATCH = Level.BATCH
 _BATCH_FLAGS = int(Level.BATCH)
 _pack_point = POINT.pack
 _pack_u32 = U32.pack
-_STATE_SECONDS = 60.0  # for losses that are still on a GPU; saving the weights waits for it as long
+_STATE_SECONDS = 60.0  # for values that are still on a GPU; a checkpoint's weights wait for it as long
 
 # Unpickled runs, one for each attempt, however many copies arrive.
 _copies: dict[tuple[str, str, int, int], Run] = {}
@@ -283,6 +283,7 @@ class Run:
             counted = bool(state["counted"])
         except (AttributeError, KeyError, OverflowError, TypeError) as error:
             raise ValueError(f"this is not what Run.state_dict returns: {error!r}") from None
+        self._recorder.waiting.wait(monotonic() + _STATE_SECONDS)
         config, earlier = self._recorder.config, self._outlet
         self.close(0)
         self._start(settings.stamped(), self._is_copy)

@@ -65,7 +65,7 @@ class Sender:
             if not link.deliveries:
                 self._links.pop(address).socket.close()
             for delivery in link.deliveries.values():
-                delivery.stream.journal.tidy(delivery.durable)
+                delivery.tidy()
                 wanted = 0.0 if more else _URGENT_SECONDS if delivery.urgent else BATCH_SECONDS
                 pause = wanted if pause is None else min(pause, wanted)
         return pause

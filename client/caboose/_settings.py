@@ -26,6 +26,7 @@ class Settings(Struct, frozen=True):
     helper: bool
     disabled: bool
     attempt: int = 0
+    brief_daemon: bool = False  # no later run is likely to want a daemon that this one starts
 
     def stamped(self) -> Settings:
         """As a new attempt. Stamp after closing the run before, or the two would seem to overlap."""

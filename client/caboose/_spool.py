@@ -111,6 +111,12 @@ class StreamDirectory:
             delete_stream(hidden)
             raise
 
+    def touch(self) -> None:
+        """Cleaners of temporary directories delete what has not changed for some days."""
+        with contextlib.suppress(OSError):
+            for name in (".", *os.listdir(self.path)):
+                os.utime(os.path.join(self.path, name))
+
     def note_logdir(self, logdir: str) -> None:
         with contextlib.suppress(OSError):
             with open(f"{self.path}/logdir.new", "wb") as file:

@@ -19,8 +19,13 @@ from caboose._settings import Settings
 arrivals: deque[Stream] = deque()
 
 
+def most_streams() -> int:
+    """Of open ones, and again of closed ones. Each holds descriptors, which the trainer needs too."""
+    return min(os.sysconf("SC_OPEN_MAX") // 10, 1000)
+
+
 class Stream:
-    def __init__(self, settings: Settings, spool_limit: int, announce: bool) -> None:
+    def __init__(self, settings: Settings, spool_limit: int, announce: bool, in_memory: bool = False) -> None:
         self.settings = settings
         self.announce = announce
         self.info = StreamInfo(
@@ -36,7 +41,7 @@ class Stream:
         description = _spool.Description(_spool.VERSION, self.info, os.fsencode(settings.logdir), address)
         self.directory: _spool.StreamDirectory | None = None
         try:
-            self.directory = _spool.StreamDirectory(settings.spool, description)
+            self.directory = None if in_memory else _spool.StreamDirectory(settings.spool, description)
         except OSError as error:
             reraise_if_from_signal_handler(error)
             warn_spool_unusable(settings.spool, error)
@@ -46,6 +51,7 @@ class Stream:
         self.flush_asked = 0
         self.flush_done = 0
         self.delivered = False
+        self.left_behind = False
         self.exit_patience = 5.0  # how long the process's exit may still wait for this stream
         self._flush_numbers = itertools.count(1)
         self._waiters: list[threading.Lock] = []
@@ -69,7 +75,7 @@ class Stream:
         self._waiters.append(waiter)
         try:
             while not (self.delivered or (flush is not None and self.flush_done >= flush)):
-                if (left := deadline - time.monotonic()) <= 0:
+                if (left := deadline - time.monotonic()) <= 0 or self.left_behind:
                     return False
                 if flush is not None:
                     self.flush_asked = max(self.flush_asked, flush)  # a slow thread may have lowered it
@@ -89,6 +95,14 @@ class Stream:
             _spool.delete_stream(self.directory.path)
             self.directory.let_go()
             self._counters = self.directory.dropped
+
+    def leave_behind(self) -> None:
+        """Let go of a finished journal, as the process's exit would, for a daemon to adopt."""
+        if self.directory and self.journal.disown():
+            self.directory.let_go()
+            self._counters = self.directory.dropped
+            self.left_behind, self.exit_patience = True, 0.0
+            self.wake_waiters()
 
     def whereabouts(self) -> str:
         if self.directory is None:

@@ -6,7 +6,9 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from caboose import _accelerator
 from caboose._guard import reraise_if_from_signal_handler
@@ -21,10 +23,11 @@ Action = Callable[[list[float]], object]
 busy: set[Waiting] = set()
 
 
-class _Work(NamedTuple):
+class _Work(Struct):
     copies: list[_accelerator.Copy]
     values: list[Any]
     action: Action | None  # None for copies that only have their blocks to give back
+    done: bool = False
 
 
 class Waiting:
@@ -33,11 +36,11 @@ class Waiting:
     def __init__(self, outlet: Outlet) -> None:
         self._outlet = outlet
         self._queue: deque[_Work] = deque()
-        self._tags: set[str] = set()
+        self._last_work: dict[str, _Work] = {}  # by tag
         self._working = threading.Lock()  # never waited for
 
     def holds(self, tag: str) -> bool:
-        return bool(self._queue) and tag in self._tags
+        return bool(self._queue) and tag in self._last_work and not self._last_work[tag].done
 
     def in_turn(self, tags: Collection[str], values: list[Any], action: Action) -> None:
         """Call `action` with the values as floats: now, unless one is a tensor or these tags are waiting."""
@@ -58,8 +61,9 @@ class Waiting:
             if copies:
                 self._add(_Work(copies, [None] * len(values), None))
         else:
-            self._tags.update(tags)
-            self._add(_Work(copies, [value if type(value) is float else None for value in values], action))
+            work = _Work(copies, [value if type(value) is float else None for value in values], action)
+            self._last_work.update(dict.fromkeys(tags, work))
+            self._add(work)
 
     def after_all(self, action: Callable[[], object]) -> None:
         if self._queue:
@@ -80,7 +84,8 @@ class Waiting:
             return
         try:
             while self._queue:
-                copies, values, action = self._queue[0]
+                work = self._queue[0]
+                copies, values, action = work.copies, work.values, work.action
                 landed = all(copy.landed for copy in copies)
                 if not (landed or give_up):
                     return
@@ -92,7 +97,7 @@ class Waiting:
                     elif action:
                         self._drop("the process is ending, and the GPU has not delivered them", len(values))
                 finally:
-                    self._queue.popleft()
+                    self._queue.popleft().done = True
             busy.discard(self)
             if self._queue:  # added just now
                 busy.add(self)

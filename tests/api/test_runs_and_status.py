@@ -113,7 +113,7 @@ def test_the_openapi_document_types_every_route(daemon):
     routes = {path: methods["get"] for path, methods in document["paths"].items()}
     assert set(routes) == {
         *("/healthz", "/readyz", "/status"),
-        *(f"/api/v1/{name}" for name in ("runs", "tags", "scalars", "text", "hardware")),
+        *(f"/api/v1/{name}" for name in ("runs", "tags", "scalars", "text", "hardware", "alerts")),
     }
     for path, route in routes.items():
         schema = route["responses"]["200"]["content"]["application/json"]["schema"]["$ref"].rpartition("/")[2]

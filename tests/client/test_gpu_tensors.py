@@ -126,3 +126,13 @@ def test_a_device_that_never_delivers_does_not_hide_the_failure(train, daemon, n
     report = daemon.await_state(name, "failed")
     assert report["dropped"] == {"left_on_accelerator": 1}
     assert daemon.scalars(name, "x") == [(1, 1), (3, 3)]
+
+
+def test_a_plain_number_does_not_wait_for_another_tags_tensor(gpu, run, daemon, stored):
+    run.log({"a": gpu.tensor(1.0)}, step=1)
+    gpu.run()
+    assert stored(run) == {"a": [(1, 1)]}
+    run.log({"z": gpu.tensor(1.0)}, step=2)
+    run.log({"a": 5.0}, step=2)
+    eventually(lambda: daemon.scalars(run.name, "a") == [(1, 1), (2, 5)])
+    assert gpu.queued == 1

@@ -132,3 +132,39 @@ def test_a_damaged_frame_is_counted_and_its_neighbours_are_kept(lab):
     points = exported(lab)
     assert list(run["dropped"]) == ["damaged_bytes"]
     assert len(points) == len(EVERY_POINT) - 1 and set(points) < set(EVERY_POINT)
+
+
+def test_a_live_journal_whose_lock_file_was_cleaned_away_is_adopted_only_after_its_death(lab):
+    daemon = lab.serve()
+    trainer = lab.start(LOG_AND_DIE, {"FLUSH": 1})
+    trainer.hear("True")
+    (lab.journals()[0] / "lock").unlink()
+    started = daemon.get("/status")["daemon"]["uptime_seconds"]
+    eventually(lambda: daemon.get("/status")["daemon"]["uptime_seconds"] > started + 2.5)
+    assert len(lab.journals()) == 1
+    trainer.finish(KILLED)
+    daemon.await_state("r", "killed")
+    assert exported(lab) == EVERY_POINT
+
+
+@pytest.mark.parametrize("closing", [True, False])
+def test_many_runs_with_no_daemon_leave_the_trainer_its_descriptors_and_lose_nothing(lab, closing):
+    trainer = lab.start(
+        f"""
+        import resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (200, 200))
+        for number in range(120):
+            run = caboose.init(f"r{{number}}", current={closing})
+            run.log({{"n": number}}, step=number); time.sleep(0.005)
+        files = [open(os.devnull) for _ in range(60)]
+        tell(); wait()
+        assert run.flush(60)
+        """,
+        {"CABOOSE_ADDRESS": lab.address},
+    )
+    trainer.hear()
+    lab.serve("--address", lab.address)
+    trainer.finish()
+    assert ("too many closed runs" if closing else "over 20 runs are open") in trainer.said
+    eventually(lambda: not lab.journals())
+    assert sorted(exported(lab)) == EVERY_POINT[:120]

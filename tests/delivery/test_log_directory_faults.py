@@ -8,7 +8,7 @@ import psutil
 from support.lab import eventually
 
 TWO_STAGES = """
-    run = caboose.init("r")
+    run = caboose.init("r", config={"lr": 1})
     for step in range(100):
         run.log({"n": step}, step=step)
     tell(run.flush(60)); wait()
@@ -33,6 +33,7 @@ def test_a_deleted_log_directory_is_made_anew_before_anything_is_confirmed(lab):
     assert daemon.scalars("r", "n") == [(step, step) for step in range(100, 2000)]
     run = daemon.run("r")
     assert run["state"] == "running" and list(run["dropped"]) == ["missing_bytes"]
+    assert (run["config"], run["ranks"][0]["pid"]) == ({"lr": 1}, trainer.pid)
 
 
 def test_a_write_that_fails_midway_is_named_and_loses_nothing(lab):

@@ -16,6 +16,7 @@ FIRST = """
 SECOND = """
     run = caboose.init(NAME, resume_step=RESUME)
     run.log({"parameters": 7})
+    run.log({"layers": 2}, step=0)
     time.sleep(0.5)
     for step in range(101, 201):
         run.log({"loss": 2}, step=step)

@@ -118,3 +118,18 @@ def test_states_and_drops_survive_a_restart_with_no_index(lab):
         "a": ("failed", {}),
         "b": ("killed", {"unsupported_value": 1}),
     }
+
+
+def test_a_rank_that_fails_on_resuming_still_counts_when_a_slower_one_resumes(shared_lab, daemon):
+    source = """
+        run = caboose.init("resuming", world_size=2)
+        tell(run.flush(60)); wait()
+        run.load_state_dict(run.state_dict())
+        1 / (1 - run.rank)
+    """
+    slow, quick = ranks = [shared_lab.start(source, {"RANK": rank}) for rank in (0, 1)]
+    for trainer in ranks:
+        trainer.hear("True")
+    quick.finish(1)
+    slow.finish()
+    assert [rank["state"] for rank in daemon.run("resuming")["ranks"]] == ["finished", "failed"]

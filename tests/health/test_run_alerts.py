@@ -107,7 +107,7 @@ def test_alerts_survive_a_restart_and_are_not_raised_again(lab):
     trainer.sigkill()
     lab.cli("sync")
     (killed,) = alerts(lab.serve(), "r", "killed")
-    assert killed["step"] == 2 and "No daemon was watching" in killed["message"]
+    assert killed["step"] == 2 and "was not sampled" in killed["message"]
 
 
 def test_a_healthy_run_with_evaluations_and_checkpoints_raises_none(lab):

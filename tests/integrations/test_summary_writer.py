@@ -34,6 +34,8 @@ CALLS = {
         w.add_scalar("a b/c", v, n) for n, v in enumerate((0.5, 3, np.float32(2), NUMBERS[:1]))
     ],
     "add_scalars": lambda w: [w.add_scalars("a/b", {"sin": n / 2, "cos": -n}, n) for n in range(3)],
+    "fractional steps": lambda w: [w.add_scalar("x", n, 100 * n + 0.75) for n in range(3)],
+    "hparams in place": lambda w: w.add_hparams({"lr": 0.1}, {"best": 0.5}, run_name=str(w.log_dir)),
     "add_text": lambda w: w.add_text("notes", "**bold**", 4),
     "add_tensor": lambda w: w.add_tensor("t", NUMBERS[:4], 1),
     "add_histogram": lambda w: w.add_histogram("h", NUMBERS, 2),
@@ -71,10 +73,9 @@ def contents(directory):
                 getattr(event, kind) for kind in ("graph_def", "tagged_run_metadata") if event.HasField(kind)
             ]
             for value in event.summary.value:
-                if value.metadata.plugin_data.plugin_name == "text":
-                    shown.append((value.tag, list(value.tensor.string_val)))
-                elif not value.tag.startswith("hardware/"):
-                    shown.append(value)
+                is_text = value.metadata.plugin_data.plugin_name == "text"
+                if not value.tag.startswith(("hardware/", "alerts/")):
+                    shown.append((value.tag, list(value.tensor.string_val)) if is_text else value)
             for each in shown:
                 found.setdefault(str(path.parent.relative_to(directory)), []).append((event.step, each))
     return found

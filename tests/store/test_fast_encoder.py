@@ -71,7 +71,10 @@ def test_a_filled_template_equals_protobuf_and_keeps_every_bit(records, origin):
     rows = Rows(np.array(all_times), np.array(all_steps, np.int64), np.array(numbers))
     offsets = np.arange(len(records)) + 2**40
 
-    encoded = Template(tags[0]).encode(rows, offsets, np.array(all_flags, np.uint8), origin)
+    template = Template(tags[0])
+    encoded = template.encode(rows, offsets, np.array(all_flags, np.uint8), origin)
+    each = zip(all_times, all_steps, numbers, offsets.tolist(), all_flags, strict=True)
+    assert [template.encode_one(*row, origin) for row in each] == [bytes(row) for row in encoded]
 
     for payload, record, offset in zip(payloads_of(encoded.tobytes()), records, offsets, strict=True):
         check_scalars(payload, record, origin, offset)
@@ -81,7 +84,7 @@ def test_a_filled_template_equals_protobuf_and_keeps_every_bit(records, origin):
 def mixed_batches(draw):
     shapes = draw(st.lists(tag_lists, min_size=1, max_size=3))
     texts = st.builds(_records.Text, st.just("t"), st.text(), st.just(True), time=times, step=steps)
-    return draw(st.lists(st.one_of(texts, *map(scalar_records, shapes)), min_size=1, max_size=10))
+    return draw(st.lists(st.one_of(texts, *map(scalar_records, shapes)), min_size=1, max_size=40))
 
 
 def journal_frame(record):

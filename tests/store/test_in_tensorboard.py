@@ -115,7 +115,11 @@ def test_odd_tags_are_kept_as_given_and_distinct(readers, daemon, name):
     reader = readers.get(name, daemon)
     assert set(TAGS) <= set(reader.tags("r")["scalars"])
     assert [reader.scalars("r", tag) for tag in TAGS] == [[(1, number)] for number in range(len(TAGS))]
-    assert reader.tags("r")["text"] == ["notes", "sample", "table"]
+    assert [tag for tag in reader.tags("r")["text"] if not tag.startswith("alerts/")] == [
+        "notes",
+        "sample",
+        "table",
+    ]
 
 
 @pytest.mark.parametrize("name", [*READERS, "api"])

@@ -41,7 +41,10 @@ def _settings_for(log_dir: str, purge_step: object) -> Settings:
         if (step := to_step(purge_step)) is None:
             raise ValueError(f"purge_step must be a whole number, not {purge_step!r}")
         resume_step = max(step, 0) - 1
-    return structs.replace(usual, logdir=logdir, name=name, resume_step=resume_step).stamped()
+    brief = logdir != usual.logdir  # a sweep may have such a log directory, and a daemon, for each trial
+    return structs.replace(
+        usual, logdir=logdir, name=name, resume_step=resume_step, brief_daemon=brief
+    ).stamped()
 
 
 def _logdir_and_name(path: str, usual: Settings) -> tuple[str, str]:
@@ -60,11 +63,17 @@ def _logdir_and_name(path: str, usual: Settings) -> tuple[str, str]:
     return path, _places.ROOT_RUN
 
 
+def _whole(step: Any) -> int | None:
+    """torch cuts a fractional step, such as `epoch + batch / len(loader)`, to a whole one."""
+    return None if step is None else int(step)
+
+
 class _FileWriter(torch_board.FileWriter):
     """Where torch's own methods hand over what they have built."""
 
     def __init__(self, log_dir: str, settings: Settings) -> None:
         self._log_dir = log_dir
+        self._path = os.path.abspath(log_dir)
         self.run = Run(settings)
 
     def get_logdir(self) -> str:
@@ -73,20 +82,25 @@ class _FileWriter(torch_board.FileWriter):
     def beneath(self, directory: str) -> _FileWriter:
         """A helper, so that a directory of one curve gets no hardware of its own."""
         own = self.run._outlet.settings
-        name = _places.run_name(f"{own.name}/{directory}")
+        inside = os.path.relpath(os.path.join(self._path, directory), self._path)  # it may be absolute
+        name = os.path.normpath(f"{own.name}/{inside}")
+        if name == own.name:
+            return self
+        name = _places.run_name(name)
         settings = structs.replace(own, name=name, helper=True, resume_step=None)
         return _FileWriter(os.path.join(self._log_dir, directory), settings)
 
     def add_scalar(self, tag: str, value: Any, step: int | None, walltime: float | None) -> None:
         if isinstance(value, (str, dict)):  # `log` would take these for text and for a scope
             raise TypeError(f"expected one real number, got {type(value).__name__}")
+        step = step if type(step) is int else _whole(step)
         if walltime is None:
             self.run.log({tag: value}, step)
         elif self.run._enabled:
             self.run._recorder.log("", {tag: value}, step, Level.BATCH, walltime)
 
     def add_event(self, event: Any, step: int | None = None, walltime: float | None = None) -> None:
-        step = (event.step or None) if step is None else step
+        step = (event.step or None) if step is None else _whole(step)
         others = []
         for value in event.summary.value:
             if value.HasField("simple_value"):
@@ -180,7 +194,7 @@ class SummaryWriter(torch_board.SummaryWriter):
     ) -> None:
         if self.run._enabled:
             self.run._recorder.text(
-                to_text(f"{tag}/text_summary"), text_string, global_step, Level.BATCH, True, walltime
+                to_text(f"{tag}/text_summary"), text_string, _whole(global_step), Level.BATCH, True, walltime
             )
 
     def add_hparams(
@@ -197,9 +211,10 @@ class SummaryWriter(torch_board.SummaryWriter):
             trial.add_summary(part, global_step)
         for tag, value in metric_dict.items():
             trial.add_scalar(tag, value, global_step, None)
-        trial.run.update_config(hparam_dict)
-        trial.run.close(0)
-        self.all_writers[trial.get_logdir()] = trial
+        if trial is not self.file_writer:
+            trial.run.update_config(hparam_dict)
+            trial.run.close(0)
+            self.all_writers[trial.get_logdir()] = trial
 
     def flush(self) -> None:
         """Wait for the daemon's fsync: three seconds at most, and over time 0.5% of the run at most."""

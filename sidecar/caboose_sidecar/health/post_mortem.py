@@ -19,7 +19,11 @@ def _last_minute(evidence: LastMinute) -> str:
         for tag, pick, form in _EXTREMES
         if (values := [value for value in evidence.columns.get(tag, ()) if value is not None])
     ]
-    return f"In its last minute {', '.join(facts)}." if facts else "No daemon was watching its hardware."
+    return (
+        f"In its last minute {', '.join(facts)}."
+        if facts
+        else "Its hardware was not sampled before it ended."
+    )
 
 
 def post_mortem(kind: str, whose: str, step: int | None, reason: str | None, evidence: LastMinute) -> Finding:

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 from zlib import crc32
 
 import numpy as np
 from msgspec import DecodeError, json
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from caboose import _records
-from caboose._records import FRAME_OVERHEAD, SCALARS_HEAD, U32, Goodbye, Hello, Progress, Record
+from caboose._records import FRAME_OVERHEAD, SCALARS_HEAD, U32, Config, Goodbye, Hello, Progress, Record
 from caboose_sidecar.store import other_events
 from caboose_sidecar.store.notes import Missing
 from caboose_sidecar.store.ready_made import InvalidSummary
@@ -27,12 +28,12 @@ _CRC_OF_A_WHOLE_FRAME = 0x2144DF1C  # crc32 of any bytes followed by their own c
 _CLIENT_FLAGS = _records.LEVEL_BITS | _records.COUNTED | _records.TIME_GIVEN
 _FRAME_START = re.compile(rb"(?=...[\0-\4](?:\x01...\0\[|\x02\{))", re.DOTALL)
 _MAX_TEMPLATE_BYTES = 2 << 20
+_FEW_VALUES = 60  # below this, rows are quicker to fill one by one; a row's own fields count as four
 
 _decode_record = json.Decoder(Record).decode
 
 
-@dataclass(frozen=True)
-class Mark:
+class Mark(NamedTuple):
     """A step at which the trainer was at some time."""
 
     time: float
@@ -55,6 +56,7 @@ class Batch:
     tables: list[tuple[Sequence[str], Rows]] = field(default_factory=list)
     progress: list[Progress] = field(default_factory=list)
     missing: Counter[str] = field(default_factory=Counter)
+    config: dict[str, Any] = field(default_factory=dict)
     hello: Hello | None = None
     goodbye: Goodbye | None = None
 
@@ -111,7 +113,22 @@ class Converter:
                 events[start] = batch.miss("damaged_bytes", end - start, origin, offset + end)
 
         for head, starts in alike.items():
-            records = self._scalars(data, head, starts, offset, origin, batch)
+            template = self._template(head)
+            table = _table(data, [start + len(head) for start in starts], template.count)
+            rows, flags = _take_rows(table, template, batch)
+            to_end = offset + len(head) + table.itemsize + U32.size
+            if len(starts) * (template.count + 4) <= _FEW_VALUES:
+                columns = (
+                    starts,
+                    rows.times.tolist(),
+                    rows.steps.tolist(),
+                    rows.values.tolist(),
+                    flags.tolist(),
+                )
+                for start, when, step, values, own_flags in zip(*columns, strict=True):
+                    events[start] = template.encode_one(when, step, values, start + to_end, own_flags, origin)
+                continue
+            records = template.encode(rows, np.array(starts) + to_end, flags, origin)
             if len(alike) == 1 and not events:
                 batch.events, batch.records = records.tobytes(), len(starts)
                 return batch
@@ -139,22 +156,26 @@ class Converter:
             self._template_bytes += len(head) + 100
         return template
 
-    def _scalars(
-        self, data: bytes, head: bytes, starts: list[int], offset: int, origin: Origin, batch: Batch
-    ) -> NDArray[np.uint8]:
-        template = self._template(head)
-        row = np.dtype(
-            [("flags", "u1"), ("time", "<f8"), ("step", "<i8"), ("values", "<f8", (template.count,))]
-        )
-        row_starts = np.array(starts) + len(head)
-        table = sliding_window_view(np.frombuffer(data, np.uint8), row.itemsize)[row_starts].view(row).ravel()
-        times = np.where(np.isfinite(table["time"]), table["time"], 0)  # a NaN stops TensorBoard's reader
-        steps, flags = table["step"], table["flags"] & _CLIENT_FLAGS
-        for place in {0, int(steps.argmax()), len(steps) - 1}:
-            batch.marks.append(Mark(float(times[place]), int(steps[place]), int(flags[place])))
-        ends = row_starts + (offset + row.itemsize + U32.size)
-        batch.tables.append((template.tags, rows := Rows(times, steps, table["values"])))
-        return template.encode(rows, ends, flags, origin)
+
+@functools.lru_cache(256)
+def _row_type(count: int) -> np.dtype[Any]:
+    return np.dtype([("flags", "u1"), ("time", "<f8"), ("step", "<i8"), ("values", "<f8", (count,))])
+
+
+def _table(data: bytes, row_starts: list[int], count: int) -> NDArray[Any]:
+    size = (row := _row_type(count)).itemsize
+    return np.frombuffer(b"".join([data[start : start + size] for start in row_starts]), row)
+
+
+def _take_rows(table: NDArray[Any], template: Template, batch: Batch) -> tuple[Rows, NDArray[np.uint8]]:
+    times, steps, flags = table["time"], table["step"], table["flags"] & _CLIENT_FLAGS
+    rows = Rows(
+        np.where(np.isfinite(times), times, 0), steps, table["values"]
+    )  # a NaN time stops TensorBoard
+    for place in {0, int(steps.argmax()), len(steps) - 1}:
+        batch.marks.append(Mark(float(rows.times[place]), int(steps[place]), int(flags[place])))
+    batch.tables.append((template.tags, rows))
+    return rows, flags
 
 
 def _other(frame: bytes, end_offset: int, origin: Origin, batch: Batch) -> bytes | None:
@@ -168,6 +189,8 @@ def _other(frame: bytes, end_offset: int, origin: Origin, batch: Batch) -> bytes
         return None
     if isinstance(record, Hello):
         batch.hello = record
+    elif isinstance(record, Config):
+        batch.config.update(record.values)
     elif isinstance(record, Goodbye):
         batch.goodbye = record
     elif isinstance(record, Progress):

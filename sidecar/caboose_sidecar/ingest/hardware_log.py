@@ -36,13 +36,14 @@ class _Watched:
     position: Position = field(default_factory=Position)
     first: Mark | None = None
     resume_step: int | None = None
+    least_step: int | None = None
     recorded_step: int | None = None
     due: float = 0.0
     earlier_energy: float | None = 0.0  # None until it has been read from the files
     ended_long_ago: bool = False
 
     def take(self, mark: Mark) -> None:
-        if self.resume_step is not None and mark.step < self.resume_step:
+        if self.least_step is not None and mark.step < self.least_step:
             return
         mark.move(self.position)
         # A resumed script often logs something with no step before its loop. That is not where it is.
@@ -75,7 +76,13 @@ class RunHardwareLog:
         pid = stream.info.pid if stream.info.pid_space == self._pid_space else None
         self._monitor.watch(stream.info.id, Trainer(pid, gpus))
         if batch.hello:
-            watched.resume_step = batch.hello.resume_step
+            watched.resume_step = watched.least_step = batch.hello.resume_step
+            attempts = {each.info.attempt for each in stream.directory.streams.values()}
+            if watched.resume_step is None and (
+                len(attempts) > 1 or not stream.directory.writer.began_directory
+            ):
+                # A resumed script may log its size at step 0, and a point there would hide the whole curve.
+                watched.least_step = 1
         for mark in sorted(batch.marks, key=lambda mark: mark.time):
             watched.take(mark)
         if batch.goodbye:

@@ -11,13 +11,17 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec import structs
 
 from caboose._protocol import StreamInfo
+from caboose._records import Config, Hello
 from caboose_sidecar.hardware.history import LastMinute
 from caboose_sidecar.health.stream_health import StreamHealth
 from caboose_sidecar.ingest.frames import Batch, Converter
 from caboose_sidecar.store import layout, other_events, recovery
-from caboose_sidecar.store.notes import Alive, Dropped, Killed, Missing, Note
+from caboose_sidecar.store.notes import Alive, AnyRecord, Dropped, Killed, Missing
 from caboose_sidecar.store.stamp import HELPER, Origin
 from caboose_sidecar.store.writer import Deleted, EventWriter
 
@@ -42,6 +46,15 @@ class Stream:
     heard_at: float = field(default_factory=time.monotonic)  # the last evidence that its owner lives
     alive_note_due: float = 0.0
     noted_drops: dict[str, int] = field(default_factory=dict)
+    hello: Hello | None = None
+    config: dict[str, Any] = field(default_factory=dict)
+
+    def introduction(self) -> list[AnyRecord]:
+        """For a directory that was deleted and is made anew."""
+        records: list[AnyRecord] = [structs.replace(self.hello, resume_step=None)] if self.hello else []
+        return (
+            [*records, Config(self.config, time=self.hello.time)] if self.hello and self.config else records
+        )
 
     @property
     def ended(self) -> bool:
@@ -136,7 +149,9 @@ class Intake:
         if cursor < floor:
             stream.cursor = floor
             health.dropped({"missing_bytes": floor - cursor})
-            self._note(stream, Missing("missing_bytes", floor - cursor, time=time.time()))
+            self._note(
+                stream, Missing("missing_bytes", floor - cursor, time=time.time()), *stream.introduction()
+            )
             cursor = floor
         if offset > cursor:
             return None
@@ -146,6 +161,8 @@ class Intake:
         self.append(stream, batch.events)
         stream.cursor = offset + len(data)
         self.records += batch.records
+        stream.hello = batch.hello or stream.hello
+        stream.config.update(batch.config)
 
         for mark in batch.marks:
             mark.move(health.position)
@@ -156,7 +173,7 @@ class Intake:
         self._note(stream, save_health=batch.hello is not None)
         return batch
 
-    def _note(self, stream: Stream, *notes: Note, save_health: bool = False) -> None:
+    def _note(self, stream: Stream, *notes: AnyRecord, save_health: bool = False) -> None:
         """With whatever the stream's health has to add."""
         cursor, health = self._known(stream)
         if all_notes := [*notes, *health.take_notes(save_health)]:

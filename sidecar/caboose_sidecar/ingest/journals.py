@@ -11,9 +11,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
 from msgspec import DecodeError, json
 
 from caboose import _spool
+from caboose._places import pid_space
 from caboose._protocol import StreamInfo, Versioned
 from caboose._spool import SEGMENT_HEADER, SEGMENT_MAGIC, Description
 from caboose_sidecar.ingest.frames import spans
@@ -41,7 +43,10 @@ class SpooledJournal:
 
     @property
     def alive(self) -> bool:
-        return _spool.is_locked(str(self.path / "lock"))
+        if (lock := self.path / "lock").exists():
+            return _spool.is_locked(str(lock))
+        # Someone deleted the lock alone. Adopting a journal that is still written to would lose the rest.
+        return self.path.exists() and self.info.pid_space == pid_space() and psutil.pid_exists(self.info.pid)
 
     @property
     def logdir(self) -> str | None:

@@ -39,6 +39,10 @@ class Attempt:
         steps = (stream.position.step for stream in self.streams.values())
         return max((step for step in steps if step is not None), default=self.resume_step)
 
+    @property
+    def process(self) -> str | None:
+        return next((stream.hello.process for stream in self.streams.values() if stream.hello), None)
+
     def alive_at(self, time: float) -> bool:
         return any(
             stream.first_seen < time < (stream.goodbye.time if stream.goodbye else stream.last_seen)

@@ -21,7 +21,10 @@ from caboose_sidecar.store.points import POINT, Points, in_order
 from caboose_sidecar.store.stamp import Stamp
 from caboose_sidecar.store.summaries import StreamSummary
 
+# Each block costs a few queries for each series in it, so the more series, the larger the next block.
 _BLOCK_BYTES = 2 << 20
+_BLOCK_BYTES_A_SERIES = 2 << 10
+_MAX_BLOCK_BYTES = 16 << 20
 _IDENTIFYING_BYTES = 64  # takes in a record's stamp and checksum
 _SMALL_CHUNK = 512  # a chunk with fewer points takes in the next ones
 
@@ -82,10 +85,12 @@ def catch_up(db: sqlite3.Connection, writing: threading.Lock, logdir: str, direc
         with contextlib.suppress(FileNotFoundError):  # deleted meanwhile, which the next call notices
             stat = entry.stat()
             position = known.get(entry.name, _FileState()).position
+            size = _BLOCK_BYTES
             while position < stat.st_size:
                 with writing, db:
                     db.execute("BEGIN IMMEDIATE")
-                    before, position = position, _read_on(db, entry, directory)
+                    before, (position, series) = position, _read_on(db, entry, directory, size)
+                size = min(max(series * _BLOCK_BYTES_A_SERIES, _BLOCK_BYTES), _MAX_BLOCK_BYTES)
                 if position == before:  # an unfinished record, which each later call tries again
                     break
 
@@ -98,17 +103,17 @@ def _forget(db: sqlite3.Connection, directory: str) -> None:
         db.execute(f"DELETE FROM {table} WHERE directory = ?", (directory,))
 
 
-def _read_on(db: sqlite3.Connection, entry: os.DirEntry[str], directory: str) -> int:
-    """Index one more block, and return the position after it."""
+def _read_on(db: sqlite3.Connection, entry: os.DirEntry[str], directory: str, size: int) -> tuple[int, int]:
+    """Index one more block. Returns the position after it, and the number of series in it."""
+    batch = _Batch(db, directory)
     old = _known_files(db, directory).get(entry.name, _FileState())
     try:
         with open(entry.path, "rb", buffering=0) as file:
-            block = framing.read_block(file, old.position, _BLOCK_BYTES)
+            block = framing.read_block(file, old.position, size)
             last_bytes = _bytes_before(file, block.end)
     except PermissionError as error:
         new = old._replace(read_error=error.strerror)
     else:
-        batch = _Batch(db, directory)
         batch.take(block.payloads)
         damaged = old.damaged + block.damaged_bytes + batch.unreadable_bytes
         new = _FileState(
@@ -117,7 +122,7 @@ def _read_on(db: sqlite3.Connection, entry: os.DirEntry[str], directory: str) ->
     if new != old:
         row = (directory, os.fsencode(entry.name), *new)
         db.execute("REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
-    return new.position
+    return new.position, batch.series_count
 
 
 class _Batch:
@@ -128,6 +133,10 @@ class _Batch:
         self._directory = directory
         self._summaries: dict[str, StreamSummary] = {}
         self._pieces: defaultdict[tuple[str, str, int], list[Points]] = defaultdict(list)
+
+    @property
+    def series_count(self) -> int:
+        return len(self._pieces)
 
     def take(self, payloads: list[bytes]) -> None:
         alike: defaultdict[bytes, list[bytes]] = defaultdict(list)
@@ -163,14 +172,10 @@ class _Batch:
 
     def _series(self, kind: str, tag: str) -> int:
         key = (self._directory, kind, tag)
-        row = self._db.execute(
-            "SELECT id FROM series WHERE directory = ? AND kind = ? AND tag = ?", key
-        ).fetchone()
-        return int(
-            row[0]
-            if row
-            else self._db.execute("INSERT INTO series VALUES (NULL, ?, ?, ?)", key).lastrowid or 0
-        )
+        query = "SELECT id FROM series WHERE directory = ? AND kind = ? AND tag = ?"
+        if row := self._db.execute(query, key).fetchone():
+            return int(row[0])
+        return self._db.execute("INSERT INTO series VALUES (NULL, ?, ?, ?)", key).lastrowid or 0
 
     def _take_scalars(self, stamp: Stamp, payloads: list[bytes]) -> None:
         tags, rows = scalar_events.decode(payloads, stamp)

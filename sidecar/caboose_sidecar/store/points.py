@@ -14,7 +14,12 @@ Points = NDArray[Any]
 
 def in_order(pieces: Sequence[Points]) -> Points:
     """By step, then time. Equal points keep their order."""
-    points = np.concatenate(pieces) if len(pieces) > 1 else pieces[0]
+    # Joined as bytes: `np.concatenate` spends longer on comparing record types than on short pieces.
+    points = (
+        np.frombuffer(b"".join([piece.tobytes() for piece in pieces]), POINT)
+        if len(pieces) > 1
+        else pieces[0]
+    )
     if (points["step"][1:] > points["step"][:-1]).all():
         return points
     return points[np.lexsort((points["time"], points["step"]))]

@@ -69,7 +69,9 @@ def _latest_launch(attempts: dict[int, list[Attempt]]) -> dict[int, Attempt]:
     everyone = ((rank, attempt) for rank, of_rank in attempts.items() for attempt in of_rank)
     for rank, attempt in sorted(everyone, key=lambda item: item[1].stamp):
         left_out = attempt.world_size is not None and any(other >= attempt.world_size > 1 for other in launch)
-        if rank in launch or left_out:
+        # `load_state_dict` makes a new attempt too, which is no new launch: the process is the same.
+        restarted = rank in launch and (not attempt.process or attempt.process != launch[rank].process)
+        if restarted or left_out:
             launch = {other: each for other, each in launch.items() if each.alive_at(attempt.started)}
         launch[rank] = attempt
     return dict(sorted(launch.items()))

@@ -7,6 +7,8 @@ its length: the step is a varint padded to ten bytes, which every protobuf parse
 from __future__ import annotations
 
 import hashlib
+import struct
+from array import array
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -55,8 +57,21 @@ class Template:
         self.tags = tags
         self.count = len(tags)
         self._event = start + summary
-        self._float_columns = (np.array(float_starts)[:, None] + np.arange(4) + len(start)).ravel()
+        self._float_starts = [len(start) + each for each in float_starts]
+        self._float_columns = (np.array(self._float_starts)[:, None] + np.arange(4)).ravel()
         self._shape = int.from_bytes(hashlib.blake2b(json.encode(tags), digest_size=8).digest(), "little") | 1
+
+    def encode_one(
+        self, time: float, step: int, values: Sequence[float], offset: int, flags: int, origin: Origin
+    ) -> bytes:
+        """The same bytes as a row of `encode`, whose arrays take longer to set up than a few rows to fill."""
+        event = bytearray(self._event)
+        event[_TIME] = struct.pack("<d", time)
+        event[_STEP] = [step % (1 << 64) >> shift & 0x7F | 0x80 for shift in range(0, 63, 7)] + [step < 0]
+        for start, rounded in zip(self._float_starts, array("f", values), strict=True):
+            struct.pack_into("<f", event, start, rounded)
+        body = struct.pack(f"<{self.count}d", *values)
+        return framing.frame(stamps.stamped(bytes(event), body, origin, offset, flags, self._shape))
 
     def encode(
         self, rows: Rows, offsets: NDArray[np.int64], flags: NDArray[np.uint8], origin: Origin

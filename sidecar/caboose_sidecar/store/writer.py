@@ -47,6 +47,7 @@ class EventWriter:
     def __init__(self, path: str) -> None:
         self.path = path
         self.dirty = False
+        self.began_directory = False  # whether it found no events there
         self._fd: int | None = None
         self._file = ""
         self._unsynced_directories: list[str] = []
@@ -108,7 +109,8 @@ class EventWriter:
         self._fd = os.open(self._file, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o666)
         self._check_rivals_at = time.monotonic() + _RIVAL_CHECK_SECONDS
         try:
-            self._write(self._fd, file_start(time.time(), not any(e.stat().st_size for e in existing)))
+            self.began_directory = not any(entry.stat().st_size for entry in existing)
+            self._write(self._fd, file_start(time.time(), self.began_directory))
         except OSError:
             os.unlink(self._file)  # or every retry on a full disk would leave an empty file
             raise

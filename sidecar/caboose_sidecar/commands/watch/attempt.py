@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from caboose._recorder import _EVALUATION_PHASES
+from caboose._recorder import EVALUATION_PHASES
 from caboose_sidecar.commands.watch.bars import Bar, Position
 from caboose_sidecar.commands.watch.metrics import Metrics, number, of_evaluation
 from caboose_sidecar.commands.watch.source import Json, Source
@@ -74,7 +74,7 @@ class Attempt:
 
 def _latest(rank: Json, evaluation: bool) -> tuple[str, Position] | None:
     times = rank["progress_times"]
-    phases = [phase for phase in times if phase.lower().startswith(_EVALUATION_PHASES) == evaluation]
+    phases = [phase for phase in times if phase.lower().startswith(EVALUATION_PHASES) == evaluation]
     if not phases:
         return None
     phase = max(phases, key=times.get)
