@@ -1,1 +1,4 @@
-"""The Caboose daemon and the `caboose` command. Nothing in this package is a public Python API."""
+"""The Caboose daemon and the `caboose` command.
+
+Its only public Python API is `Destination` and `Alert` in `caboose_sidecar.destinations`.
+"""

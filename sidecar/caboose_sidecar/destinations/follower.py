@@ -1,0 +1,288 @@
+"""One destination's thread: it reads on from the cursors, sends, saves them, and backs off on errors.
+
+All of the destination's code runs here, its import included. Other threads only add to the backlog and
+read, so nothing that it does can hold them up. It walks the log directory once, at its start, and after
+that looks only where the daemon has written.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator
+
+from caboose._guard import say
+from caboose._values import to_text
+from caboose_sidecar.destinations import kinds, snags, specs
+from caboose_sidecar.destinations.backlog import Backlog
+from caboose_sidecar.destinations.cursors import Cursors
+from caboose_sidecar.destinations.records import Record
+from caboose_sidecar.destinations.sink import Rejected, Setup, Sink
+from caboose_sidecar.destinations.snags import Snag
+from caboose_sidecar.destinations.specs import Spec, Wrong
+from caboose_sidecar.destinations.tail import Piece, Tail
+from caboose_sidecar.store import layout
+
+_REST_SECONDS = 1.0
+_SLICE_SECONDS = 1.0  # a slow destination saves its cursors, and turns to the next run, this often
+_STUCK_SECONDS = 20.0
+_ERROR_CHARACTERS = 600
+
+
+class Follower(threading.Thread):
+    def __init__(self, spec: Spec, logdir: str, is_live: Callable[[str], bool]) -> None:
+        super().__init__(name="destination", daemon=True)
+        self.spec = spec
+        self.loaded = threading.Event()  # whether it is `wrong` is known, for now
+        self.wrong = spec.problem is not None
+        self.last_error = spec.problem
+        self.last_error_time = time.time() if spec.problem else None
+        self.sent = 0
+        self.skipped = 0
+        self._logdir = logdir
+        self._is_live = is_live
+        self._host_directory = layout.host_directory()
+        self._cursors = Cursors(logdir, spec.key)
+        self._tail = Tail(logdir, self._cursors)
+        self._backlog = Backlog()
+        self._inherited: set[str] | None = None  # the directories that were there at the start, until read
+        self._sink: Sink | None = None
+        self._snags: dict[str, Snag] = {}
+        self._failures = 0  # in a row
+        self._pause = 0.0
+        self._refused: Record | None = None
+        self._unflushed = False
+        self._called_at: float | None = None
+        self._wake = threading.Event()
+        self._finishing = threading.Event()
+        self._stop_at = math.inf
+
+    # For any thread.
+
+    def notice(self, directories: Collection[str]) -> None:
+        if not self.wrong:
+            self._backlog.add(directories)
+            self._wake.set()
+
+    def finish(self, by: float) -> None:
+        self._stop_at = by
+        self._finishing.set()
+        self._wake.set()
+
+    @property
+    def seconds_in_call(self) -> float:
+        called_at = self._called_at
+        return 0.0 if called_at is None else time.monotonic() - called_at
+
+    @property
+    def state(self) -> str:
+        if self.wrong:
+            return "wrong"
+        if self.seconds_in_call > _STUCK_SECONDS:
+            return "stuck"
+        if self._failures or any(snag.failures for snag in self._snags.copy().values()):
+            return "retrying"
+        return "ok" if self._sink else "starting"
+
+    @property
+    def is_catching_up(self) -> bool:
+        if self.wrong or self._failures > 1 or self.seconds_in_call > _STUCK_SECONDS:
+            return False
+        return self._sink is None or bool(self._due(self._sink))
+
+    def lag(self) -> tuple[int, float]:
+        """The bytes of event files that wait, and for how many seconds it has been behind."""
+        total, oldest = 0, math.inf
+        for directory, since in self._backlog.waiting().items():
+            with contextlib.suppress(OSError):  # the thread meets it too, and reports it
+                for file in self._tail.unread(directory):
+                    total += max(file.size - self._cursors.position(file.id), 0)
+                    oldest = min(oldest, since)
+        return total, max(time.monotonic() - oldest, 0.0)
+
+    def _due(self, sink: Sink) -> list[str]:
+        """Those that fail come last, so that they starve no other."""
+        now, due = time.monotonic(), {}
+        for directory in self._backlog.waiting():
+            growing = directory == self._host_directory or self._is_live(directory)
+            gathering = growing and not self._finishing.is_set() and not sink.is_due(directory)
+            snag = self._snags.get(directory)
+            if not gathering and (snag is None or snag.retry_at <= now):
+                due[directory] = snag.failures if snag else 0
+        return sorted(due, key=due.__getitem__)
+
+    # The rest is this thread's.
+
+    def run(self) -> None:
+        while not (self.wrong or self._finishing.is_set()):
+            self._wake.clear()
+            busy = self._try_turn()
+            if busy is None:
+                self._finishing.wait(self._pause)
+            elif not busy and not self._finishing.is_set():
+                self._wake.wait(_REST_SECONDS)
+        self.loaded.set()
+        if not self.wrong:
+            self._catch_up_and_close()
+
+    def _catch_up_and_close(self) -> None:
+        for snag in self._snags.values():
+            snag.retry_at = 0.0
+        self._failures = 0
+        # A first failure can be one run's bad record. A second in a row is an outage.
+        while self._failures < 2 and time.monotonic() < self._stop_at and self._try_turn() is not False:
+            pass
+        if self._sink:
+            try:
+                with self._calling():
+                    self._sink.close()
+            except Exception as error:
+                say(f"destination {self.spec.name}: {self._note(error)}")
+
+    def _try_turn(self) -> bool | None:
+        """Whether there was work, or None after an error."""
+        try:
+            busy = self._turn()
+        except Wrong as error:
+            self.last_error, self.last_error_time = specs.with_valid_kinds(error), time.time()
+            self.wrong = True
+            return False
+        except BaseException as error:  # a hook's `sys.exit()` too
+            self._failures += 1
+            # A directory backs off by itself. All wait long only if many fail, or the sink as a whole does.
+            failing = sum(snag.failures > 0 for snag in self._snags.values())
+            self._pause = snags.pause(min(self._failures, failing) if self._refused else self._failures)
+            message = self._note(error)
+            if self._failures == 1 and all(snag.failures <= 1 for snag in self._snags.values()):
+                say(f"destination {self.spec.name} will be tried again: {message}")
+            return None
+        finally:
+            self.loaded.set()
+        if busy or not any(snag.failures for snag in self._snags.values()):
+            self._failures = 0
+        return busy
+
+    def _describe(self, error: BaseException) -> str:
+        text = to_text(error)
+        if self.spec.target and self.spec.target not in self.spec.name:
+            text = text.replace(self.spec.target, "<target>")
+        return f"{type(error).__name__}: {text[:_ERROR_CHARACTERS]}"
+
+    def _note(self, error: BaseException) -> str:
+        record, self._refused = self._refused, None
+        self.last_error = self._describe(error) + (f" (at {record.place})" if record else "")
+        self.last_error_time = time.time()
+        return self.last_error
+
+    @contextlib.contextmanager
+    def _calling(self) -> Iterator[None]:
+        self._called_at = time.monotonic()
+        try:
+            yield
+        finally:
+            self._called_at = None
+
+    def _open(self) -> Sink:
+        if self._inherited is None:
+            self._cursors.load(time.time())
+            directories = layout.directories(self._logdir)
+            self._backlog.add(directories)
+            self._inherited = set(directories)
+        with self._calling():
+            make = kinds.load(self.spec)
+            self.loaded.set()
+            return make(Setup(self.spec, self._logdir, self._cursors.since, self._cursors.bookmark))
+
+    def _turn(self) -> bool:
+        sink = self._sink = self._sink or self._open()
+        self._commit(sink)
+        if self._tail.unread(self._host_directory):  # whose writer tells nobody
+            self._backlog.add([self._host_directory])
+        due = self._due(sink)
+        for directory in due:
+            if time.monotonic() < self._stop_at:
+                self._serve(sink, directory)
+        if not due and not self._finishing.is_set():
+            with self._calling():
+                sink.rest()
+        return bool(due)
+
+    def _serve(self, sink: Sink, directory: str) -> None:
+        snag = self._snags.setdefault(directory, Snag())
+        self._backlog.begin(directory)
+        try:
+            files = self._tail.unread(directory)
+            if piece := self._tail.read(files[0], sink.piece_bytes(directory)) if files else None:
+                self._deliver(sink, piece, snag)
+        except BaseException:
+            snag.failed()
+            with contextlib.suppress(Exception):  # the next turn begins with this, and reports it
+                self._commit(sink)
+            raise
+        snag.cleared()
+        self._commit(sink)
+        if len(files) <= 1 and (piece is None or self._cursors.position(piece.file.id) >= piece.file.size):
+            self._backlog.finish(directory)
+            if self._inherited:
+                self._inherited.discard(directory)
+            if not snag.has_history:
+                del self._snags[directory]
+
+    def _deliver(self, sink: Sink, piece: Piece, snag: Snag) -> None:
+        file, records = piece.file.id, sink.records(piece, self.spec.level)
+        until = time.monotonic() + _SLICE_SECONDS
+        for number, record in enumerate(records):
+            if number and time.monotonic() > until:
+                return
+            if record.type == "unreadable":
+                self._skip(f"an unreadable record of {record.directory}")
+            elif not snag.was_sent_early(record):
+                self._offer(sink, records, number, snag)
+            self._cursors.move(file, record.end)
+        if piece.damaged_bytes:
+            self._skip(f"{piece.damaged_bytes} damaged bytes of {piece.file.directory}")
+        self._cursors.move(file, piece.end)
+
+    def _offer(self, sink: Sink, records: list[Record], number: int, snag: Snag) -> None:
+        def send(record: Record) -> None:
+            self._called_at = time.monotonic()  # not `_calling`, which costs more than most sinks do
+            try:
+                sink.send(record)
+            finally:
+                self._called_at = None
+            self._unflushed, self._failures = True, 0
+            self.sent += 1
+
+        record = records[number]
+        try:
+            send(record)
+        except Rejected as error:
+            self._skip(f"{record.place}: {error}")
+        except Exception as error:
+            if not snag.sink_works(error, record, records[number + 1 :], send):
+                self._refused = record
+                raise
+            try:
+                send(record)
+            except Exception as again:
+                if isinstance(again, OSError) or type(again) is not type(error):
+                    raise
+                self._skip(f"{record.place}: {self._describe(again)}")
+        snag.cleared()
+
+    def _skip(self, what: str) -> None:
+        self.skipped += 1
+        self.last_error, self.last_error_time = f"skipped {what}", time.time()
+        if self.skipped == 1:
+            say(f"destination {self.spec.name} {self.last_error}")
+
+    def _commit(self, sink: Sink) -> None:
+        if self._unflushed:
+            with self._calling():
+                sink.flush()
+            self._unflushed = False
+        if not self._inherited:  # until then, what a killed daemon sent last may be offered again
+            self._cursors.bookmark = sink.bookmark
+        self._cursors.save()

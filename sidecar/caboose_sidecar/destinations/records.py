@@ -1,0 +1,121 @@
+"""A piece of an event file as the records that a destination is offered."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection
+from typing import Any, Literal, NamedTuple
+
+from google.protobuf.message import DecodeError as ProtobufError
+from msgspec import DecodeError, json
+
+from caboose._records import LEVEL_BITS, Config, Goodbye, Hello, Level, Table, Text
+from caboose_sidecar.destinations import base
+from caboose_sidecar.destinations.tail import EventFile, Piece
+from caboose_sidecar.store import alerts, layout, scalar_events
+from caboose_sidecar.store import stamp as stamps
+from caboose_sidecar.store.notes import Alert, AnyRecord, Killed
+from caboose_sidecar.store.stamp import Stamp
+
+Type = Literal["metrics", "text", "table", "config", "alert", "start", "end", "part", "unreadable"]
+
+_decode_body = json.Decoder(AnyRecord).decode
+
+
+class Record(NamedTuple):
+    file: EventFile
+    end: int  # the position after it
+    type: Type
+    time: float
+    step: int | None
+    fields: dict[str, Any]
+
+    @property
+    def directory(self) -> str:
+        return self.file.directory
+
+    @property
+    def place(self) -> str:
+        return f"the {self.type} of {self.directory}" + ("" if self.step is None else f", step {self.step}")
+
+    def alert(self) -> base.Alert:
+        return base.Alert(time=self.time, step=self.step, **self.fields)
+
+    def text(self) -> str:
+        """Of a text or a table."""
+        if self.type == "text":
+            return str(self.fields["text"])
+        return json.encode({"columns": self.fields["columns"], "rows": self.fields["rows"]}).decode()
+
+
+def passes(stamp: Stamp, level: Level) -> bool:
+    """Hardware counts as BATCH. What has no level, such as an alert, passes all."""
+    return (Level.BATCH if stamp.flags & stamps.HARDWARE else stamp.flags & LEVEL_BITS) <= level
+
+
+def decode(piece: Piece, level: Level, types: Collection[Type]) -> list[Record]:
+    """In the file's order. Raises NewerFormat."""
+    # A host's readings belong to no run, and never end.
+    with_metrics = "metrics" in types and not layout.is_host_directory(piece.file.directory)
+    alike: defaultdict[bytes, list[int]] = defaultdict(list)
+    for number, payload in enumerate(piece.payloads):
+        alike[payload[stamps.STREAM_AT - stamps.LAYOUT.size :]].append(number)
+    records: list[Record] = []
+    for numbers in alike.values():
+        stamp = stamps.stamp_of(piece.payloads[numbers[0]])
+        if stamp is None or not passes(stamp, level):
+            continue
+        if not stamp.has_scalars:
+            records += filter(None, (_other(piece, number, stamp) for number in numbers))
+        elif with_metrics:
+            records += _metrics(piece, numbers, stamp)
+    wanted = (record for record in records if record.type in types or record.type == "unreadable")
+    return sorted(wanted, key=lambda record: record.end)
+
+
+def _unreadable(piece: Piece, number: int) -> Record:
+    return Record(piece.file, piece.ends[number], "unreadable", 0.0, None, {})
+
+
+def _metrics(piece: Piece, numbers: list[int], stamp: Stamp) -> list[Record]:
+    try:
+        tags, rows = scalar_events.decode([piece.payloads[number] for number in numbers], stamp)
+        values = [dict(zip(tags, row, strict=True)) for row in rows.values.tolist()]
+    except (ValueError, ProtobufError):
+        return [_unreadable(piece, number) for number in numbers]
+    columns = zip(numbers, rows.times.tolist(), rows.steps.tolist(), values, strict=True)
+    return [
+        Record(piece.file, piece.ends[number], "metrics", time, step, {"metrics": metrics})
+        for number, time, step, metrics in columns
+    ]
+
+
+def _other(piece: Piece, number: int, stamp: Stamp) -> Record | None:
+    try:
+        body = _decode_body(stamps.body_of(piece.payloads[number], stamp))
+    except (DecodeError, UnicodeDecodeError):
+        return _unreadable(piece, number)
+
+    def record(type: Type, step: int | None = None, /, **fields: Any) -> Record:
+        return Record(piece.file, piece.ends[number], type, body.time, step, fields)
+
+    owner = not stamp.flags & stamps.HELPER
+    match body:
+        case Text():
+            return record("text", body.step, tag=body.tag, text=body.text)
+        case Table():
+            return record("table", body.step, tag=body.tag, columns=body.columns, rows=body.rows)
+        case Config(hparams=False):  # the hparams only repeat these
+            return record("config", config=body.values)
+        case Alert():
+            about = alerts.report_of(piece.file.directory, body)
+            return record(
+                "alert", about.step, run=about.run, rank=about.rank, kind=about.kind, message=about.message
+            )
+        case Hello() if owner:
+            return record("start")
+        case Goodbye() if owner:
+            return record("end", state=body.state, reason=body.reason)
+        case Killed():
+            return record("end", state="killed", reason=None)
+    return None

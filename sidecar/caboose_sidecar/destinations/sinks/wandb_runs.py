@@ -1,0 +1,109 @@
+"""`wandb:PROJECT`: one W&B run for each rank of each run, through the SDK."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import time
+from typing import Any
+
+os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # the SDK reads it on import
+
+import wandb
+
+from caboose_sidecar.destinations.records import Record
+from caboose_sidecar.destinations.sink import Setup, Sink
+from caboose_sidecar.destinations.tail import first_birth
+from caboose_sidecar.store import layout
+
+# W&B drops a point whose own step is lower than the last. So its step only counts, and charts go by this.
+_STEP = "caboose/step"
+_QUIET_SECONDS = 3.0  # a run's last hardware readings follow its end
+_MAX_ENDED_BUT_OPEN = 8
+
+
+class WandbRuns(Sink):
+    types = ("metrics", "text", "table", "config", "start", "end")
+
+    def __init__(self, setup: Setup) -> None:
+        self._logdir = setup.logdir
+        self._entity, _, self._project = setup.spec.target.rpartition("/")
+        self._open: dict[str, Any] = {}
+        self._births: dict[str, float] = {}
+        self._checked_files: dict[str, str] = {}
+        self._exit_codes: dict[str, int] = {}
+        self._used_at: dict[str, float] = {}
+
+    def send(self, record: Record) -> None:
+        run, fields = self._run_for(record), record.fields
+        self._used_at[record.directory] = time.monotonic()
+        place = {_STEP: record.step, "_timestamp": record.time}
+        match record.type:
+            case "metrics":
+                run.log(fields["metrics"] | place)
+            case "text" | "table":
+                run.log({fields["tag"]: record.text()} | place)
+            case "config":
+                run.config.update(fields["config"], allow_val_change=True)
+            case "start":
+                self._exit_codes.pop(record.directory, None)
+            case "end":
+                self._exit_codes[record.directory] = int(fields["state"] != "finished")
+
+    def flush(self) -> None:
+        for directory in self._ended()[:-_MAX_ENDED_BUT_OPEN]:
+            self._finish(directory)
+
+    def rest(self) -> None:
+        for directory in self._ended()[:1]:
+            if time.monotonic() - self._used_at[directory] > _QUIET_SECONDS:
+                self._finish(directory)
+
+    def close(self) -> None:
+        for directory in list(self._open):
+            self._finish(directory)
+        wandb.teardown()
+
+    def _ended(self) -> list[str]:
+        return sorted(self._open.keys() & self._exit_codes.keys(), key=self._used_at.__getitem__)
+
+    def _finish(self, directory: str) -> None:
+        self._open.pop(directory).finish(exit_code=self._exit_codes.get(directory, 0))
+
+    def _run_for(self, record: Record) -> Any:
+        directory = record.directory
+        if self._checked_files.get(directory) != record.file.id:
+            # A resumed run keeps its first file, and so its id. One that was deleted and made again does not.
+            birth = first_birth(os.path.join(self._logdir, directory)) or record.file.born
+            if directory in self._open and birth != self._births[directory]:
+                self._finish(directory)
+            self._births[directory], self._checked_files[directory] = birth, record.file.id
+        if directory not in self._open:
+            self._open[directory] = self._init(directory)
+        return self._open[directory]
+
+    def _init(self, directory: str) -> Any:
+        identity = f"{directory}/{self._births[directory]!r}"
+        run = wandb.init(
+            entity=self._entity or None,
+            project=self._project,
+            id=hashlib.blake2b(identity.encode(), digest_size=8).hexdigest(),
+            name=directory,
+            group=layout.run_and_rank(directory)[0],
+            resume="allow",
+            reinit="create_new",
+            # What the SDK would gather describes the daemon, whose command line can hold a webhook's URL.
+            settings=wandb.Settings(
+                console="off",
+                silent=True,
+                disable_code=True,
+                disable_git=True,
+                x_disable_machine_info=True,
+                x_disable_meta=True,
+                x_disable_stats=True,
+                x_save_requirements=False,
+            ),
+        )
+        run.define_metric(_STEP, hidden=True)
+        run.define_metric("*", step_metric=_STEP)
+        return run
