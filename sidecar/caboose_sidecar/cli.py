@@ -63,6 +63,21 @@ def _option(
     )
 
 
+class _DestinationText(click.types.StringParamType):
+    def split_envvar_value(self, rv: str) -> list[str]:
+        from caboose_sidecar.destinations import specs
+
+        return specs.split(rv)
+
+
+def _refuse_wrong_destinations(texts: tuple[str, ...]) -> None:
+    from caboose_sidecar.destinations import specs
+
+    for spec in specs.parse(texts):
+        if spec.problem:
+            raise click.UsageError(f"--destination {spec.name}: {spec.problem}")
+
+
 _logdir = _option("--logdir", _places.real_path, "DIR", "The log directory.", "runs")
 _spool = _option(
     "--spool", _places.real_path, "DIR", "Where trainers keep their journals.", _places.default_spool()
@@ -98,11 +113,25 @@ def caboose() -> None:
 @_option("--drain-timeout", _seconds(0), "SECONDS", "To serve live trainers after SIGTERM.", 20)
 @_option("--idle-exit", _seconds(0), "SECONDS", "Until an idle daemon that a trainer started leaves.", 60)
 @_tensorboard
+@click.option(
+    "--destination",
+    "destinations",
+    type=_DestinationText(),
+    multiple=True,
+    metavar="KIND[:TARGET][?level=LEVEL]",
+    envvar="CABOOSE_DESTINATION",
+    show_envvar=True,
+    help="Forward records to console, jsonl:PATH, wandb:PROJECT, s3://, gs://, az://, webhook:URL or "
+    "python:module.Class. Repeatable.",
+)
 @click.option("--self-started", is_flag=True, hidden=True)
 def serve(**options: Any) -> None:
     """Run the daemon."""
     if options["self_started"] and os.fork():
         os._exit(0)  # the trainer waits for this parent; the child is then nobody's
+    # A trainer's records must be stored even so: its daemon shows a wrong destination in /status.
+    if options["destinations"] and not options["self_started"]:
+        _refuse_wrong_destinations(options["destinations"])
     from caboose_sidecar.commands import serve
 
     serve.run(Settings(**options))

@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import zmq
 
@@ -20,6 +21,9 @@ from caboose_sidecar.hardware.monitor import HardwareMonitor
 from caboose_sidecar.ingest.server import IngestServer, router
 from caboose_sidecar.settings import Settings
 from caboose_sidecar.store.index import Index
+
+if TYPE_CHECKING:
+    from caboose_sidecar.destinations.forwarding import Forwarding
 
 _INDEX_SECONDS = 5.0
 _JOIN_SECONDS = 10.0
@@ -41,8 +45,40 @@ class _Signals:
             self.stop_now = True
 
 
-def serve(settings: Settings, on_ready: Callable[[str], None]) -> None:
-    """Run until told to stop. The caller is the log directory's sole writer."""
+class _Readers:
+    """Those that follow the event files, and want to know which directories ingest has written to."""
+
+    def __init__(self, settings: Settings, ingest: IngestServer) -> None:
+        self.unindexed: set[str] = set()
+        self.forwarding: Forwarding | None = None
+        self._written = ingest.intake.written
+        if settings.destinations:
+            from caboose_sidecar.destinations import forwarding
+
+            is_live = ingest.intake.directories.__contains__
+            self.forwarding = forwarding.Forwarding(settings.destinations, settings.logdir, is_live)
+
+    def notify(self) -> None:
+        if directories := _pop_all(self._written):
+            self.unindexed.update(directories)
+            if self.forwarding:
+                self.forwarding.notice(directories)
+
+    @property
+    def are_catching_up(self) -> bool:
+        return self.forwarding is not None and self.forwarding.is_catching_up
+
+
+def _pop_all(shared: set[str]) -> list[str]:
+    """While another thread adds to it."""
+    return [shared.pop() for _ in range(len(shared))]
+
+
+def serve(settings: Settings, on_ready: Callable[[str], None]) -> bool:
+    """Run until told to stop, and say whether a destination still hangs.
+
+    The caller is the log directory's sole writer.
+    """
     signals = _Signals()
     with contextlib.ExitStack() as stack:
         insist = settings.http is not None and not settings.self_started
@@ -62,19 +98,35 @@ def serve(settings: Settings, on_ready: Callable[[str], None]) -> None:
         ingest = IngestServer(settings, ingest_socket, monitor, url)
         ingest.start()
         index = Index(settings.logdir, settings.cache_dir)
-        threading.Thread(target=_keep_warm, args=(index, ingest), name="index", daemon=True).start()
-        http = stack.enter_context(_http(listener, url, settings, index, ingest, monitor))
+        readers = _Readers(settings, ingest)
+        forwarding = readers.forwarding
+        threading.Thread(
+            target=_keep_warm, args=(index, readers.unindexed), name="index", daemon=True
+        ).start()
+        http = stack.enter_context(_http(listener, url, settings, index, ingest, monitor, forwarding))
+        if forwarding:
+            forwarding.start()  # only now, so that their imports do not race with the API's
+            if not settings.self_started and (refusal := forwarding.first_wrong()):
+                _stop(ingest)
+                forwarding.finish(catch_up_seconds=0)
+                raise Refusal(refusal)
         on_ready(url)
         if settings.tensorboard:
             from caboose_sidecar import tensorboard_server
 
             stack.enter_context(tensorboard_server.running(settings.logdir))
 
-        _wait_for_the_end(settings, signals, ingest, http)
-        ingest.stop()
-        ingest.join(_JOIN_SECONDS)
+        _wait_for_the_end(settings, signals, ingest, http, readers)
+        _stop(ingest)
         if ingest_socket.closed:
             context.term()
+        readers.notify()
+        return forwarding is not None and not forwarding.finish()
+
+
+def _stop(ingest: IngestServer) -> None:
+    ingest.stop()
+    ingest.join(_JOIN_SECONDS)
 
 
 @contextlib.contextmanager
@@ -85,6 +137,7 @@ def _http(
     index: Index,
     ingest: IngestServer,
     monitor: HardwareMonitor,
+    forwarding: Forwarding | None,
 ) -> Iterator[threading.Thread]:
     # Imported only now, with ingest already running: this takes longer than all the rest of the start.
     import uvicorn
@@ -92,7 +145,7 @@ def _http(
     from caboose_sidecar.api.app import make_app
     from caboose_sidecar.api.parts import Parts
 
-    app = make_app(Parts(settings, url, index, ingest, monitor))
+    app = make_app(Parts(settings, url, index, ingest, monitor, forwarding))
     config = uvicorn.Config(
         app, loop="asyncio", http="h11", ws="none", lifespan="off", log_config=None, access_log=False
     )
@@ -107,22 +160,22 @@ def _http(
         thread.join(2)
 
 
-def _keep_warm(index: Index, ingest: IngestServer) -> None:
+def _keep_warm(index: Index, written: set[str]) -> None:
     """Index what this daemon writes as it goes, so that no query has hours to catch up on."""
-    written = ingest.intake.written
     while True:
         time.sleep(_INDEX_SECONDS)
         if written:
             with contextlib.suppress(OSError, sqlite3.Error):  # a query will meet it too, and report it
-                index.catch_up([written.pop() for _ in range(len(written))])
+                index.catch_up(_pop_all(written))
 
 
 def _wait_for_the_end(
-    settings: Settings, signals: _Signals, ingest: IngestServer, http: threading.Thread
+    settings: Settings, signals: _Signals, ingest: IngestServer, http: threading.Thread, readers: _Readers
 ) -> None:
     while not signals.stop_now:
         if not (ingest.is_alive() and http.is_alive()):
             raise Refusal("the daemon has failed; what it had not stored waits in the spool")
+        readers.notify()
         idle_seconds = ingest.looked_at - ingest.busy_at
         if (since := signals.terminated_at) is not None:
             if (
@@ -131,7 +184,7 @@ def _wait_for_the_end(
                 return
             ingest.look_soon()
             time.sleep(0.05)
-        elif settings.self_started and idle_seconds > settings.idle_exit:
+        elif settings.self_started and idle_seconds > settings.idle_exit and not readers.are_catching_up:
             return
         else:
             time.sleep(0.25)

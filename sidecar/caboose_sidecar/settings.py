@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -20,3 +20,4 @@ class Settings:
     idle_exit: float
     self_started: bool
     tensorboard: bool
+    destinations: tuple[str, ...] = field(default=(), repr=False)  # as given, so with their secrets

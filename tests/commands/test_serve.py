@@ -36,15 +36,26 @@ def test_every_flag_has_a_variable_that_it_overrides(monkeypatch, tmp_path):
         "sample-interval": "2",
         "record-interval": "3s",
         "lost-after": "4",
+        "stall-after": "4.5",
         "drain-timeout": "5",
         "idle-exit": "6.5",
+        "destination": "console",
     }
     directories = [str(tmp_path.resolve() / name) for name in "lsc"]
     expected = Settings(
-        directories[0], "tcp://127.0.0.1:7", ("127.0.0.1", 8), *directories[1:], 2, 3, 4, 5, 6.5, False
+        directories[0],
+        "tcp://127.0.0.1:7",
+        ("127.0.0.1", 8),
+        *directories[1:],
+        *(2, 3, 4, 4.5, 5, 6.5),
+        self_started=False,
+        tensorboard=True,
+        destinations=("console",),
     )
-    assert {each.opts[0] for each in cli.serve.params if not each.hidden} == {f"--{flag}" for flag in given}
+    flags = {each.opts[0] for each in cli.serve.params if not each.hidden}
+    assert flags == {"--tensorboard", *(f"--{flag}" for flag in given)}
     variables = {f"CABOOSE_{flag.upper().replace('-', '_')}": value for flag, value in given.items()}
+    variables["CABOOSE_TENSORBOARD"] = "1"
 
     for variable, value in variables.items():
         monkeypatch.setenv(variable, value)
@@ -52,7 +63,8 @@ def test_every_flag_has_a_variable_that_it_overrides(monkeypatch, tmp_path):
 
     for variable in variables:
         monkeypatch.setenv(variable, "wrong://")
-    assert settings_from(monkeypatch, [f"--{flag}={value}" for flag, value in given.items()]) == expected
+    arguments = ["--tensorboard", *(f"--{flag}={value}" for flag, value in given.items())]
+    assert settings_from(monkeypatch, arguments) == expected
 
 
 def test_the_defaults_are_the_documented_ones(monkeypatch):
@@ -60,7 +72,14 @@ def test_the_defaults_are_the_documented_ones(monkeypatch):
         monkeypatch.delenv(variable)
     state = os.path.realpath(_places.state_directory())
     assert settings_from(monkeypatch, []) == Settings(
-        os.path.realpath("runs"), None, None, f"{state}/spool", f"{state}/cache", 1, 10, 60, 20, 60, False
+        os.path.realpath("runs"),
+        None,
+        None,
+        f"{state}/spool",
+        f"{state}/cache",
+        *(1, 10, 60, None, 20, 60),
+        self_started=False,
+        tensorboard=False,
     )
     assert listening.DEFAULT_HTTP == ("127.0.0.1", 6116)
 

@@ -3,13 +3,14 @@
 import os
 import sqlite3
 import time
+from collections.abc import Iterator
 
 from fastapi import APIRouter, HTTPException
 
 from caboose import __version__
 from caboose._places import derived_address
 from caboose._values import to_text
-from caboose_sidecar.api.models import Daemon, Probe, Problem, Status
+from caboose_sidecar.api.models import Daemon, DestinationStatus, Probe, Problem, Status
 from caboose_sidecar.api.parts import Parts, WithParts
 from caboose_sidecar.hardware.report import HardwareReport
 from caboose_sidecar.store import alerts, catalog, layout
@@ -54,6 +55,22 @@ def _live_and_recent(parts: Parts) -> list[RunReport]:
     return live + [run for run in reports if run.name not in names][:_RECENT_RUNS]
 
 
+def _destinations(parts: Parts) -> Iterator[DestinationStatus]:
+    for follower in parts.forwarding.followers if parts.forwarding else ():
+        lag_bytes, lag_seconds = follower.lag()
+        yield DestinationStatus(
+            name=to_text(follower.spec.name),
+            level=follower.spec.level.name.lower(),
+            state=follower.state,
+            lag_bytes=lag_bytes,
+            lag_seconds=round(lag_seconds, 1),
+            sent=follower.sent,
+            skipped=follower.skipped,
+            last_error=follower.last_error and to_text(follower.last_error),
+            last_error_time=follower.last_error_time,
+        )
+
+
 @router.get("/status")
 def status(parts: WithParts) -> Status:
     """Live and recent runs, the hardware, and the daemon's own state."""
@@ -72,6 +89,8 @@ def status(parts: WithParts) -> Status:
             [],
             [f"cannot list the runs, with the index in {settings.cache_dir}: {error}"],
         )
+    if parts.forwarding:
+        problems += parts.forwarding.problems()
     daemon = Daemon(
         version=__version__,
         pid=os.getpid(),
@@ -84,6 +103,7 @@ def status(parts: WithParts) -> Status:
         records=ingest.intake.records,
         adopted_journals=ingest.adopted,
         refused_messages=ingest.refused_messages,
+        destinations=list(_destinations(parts)),
         problems=[to_text(problem) for problem in ingest.problems() + problems],
     )
     return Status(to_text(settings.logdir), runs, parts.monitor.report(), recent, daemon)

@@ -75,6 +75,19 @@ class Alerts:
 
 
 @dataclass
+class DestinationStatus:
+    name: str
+    level: str
+    state: str
+    lag_bytes: int
+    lag_seconds: float
+    sent: int
+    skipped: int
+    last_error: str | None
+    last_error_time: float | None
+
+
+@dataclass
 class Daemon:
     version: str
     pid: int
@@ -87,6 +100,7 @@ class Daemon:
     records: int
     adopted_journals: int
     refused_messages: int
+    destinations: list[DestinationStatus]
     problems: list[str]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from fastapi import Depends, Request
 
@@ -12,6 +12,9 @@ from caboose_sidecar.hardware.monitor import HardwareMonitor
 from caboose_sidecar.ingest.server import IngestServer
 from caboose_sidecar.settings import Settings
 from caboose_sidecar.store.index import Index
+
+if TYPE_CHECKING:
+    from caboose_sidecar.destinations.forwarding import Forwarding
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class Parts:
     index: Index
     ingest: IngestServer
     monitor: HardwareMonitor
+    forwarding: Forwarding | None  # None with no destination
     started: float = field(default_factory=time.monotonic)
 
 

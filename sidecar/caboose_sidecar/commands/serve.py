@@ -7,12 +7,15 @@ import logging
 import os
 import sys
 import tempfile
+import threading
 
 from caboose import _places
 from caboose._guard import say
 from caboose_sidecar import presence
 from caboose_sidecar.errors import Refusal
 from caboose_sidecar.settings import Settings
+
+_EXIT_SECONDS = 2.0
 
 
 def check_writable(what: str, path: str, private: bool = False) -> None:
@@ -28,28 +31,39 @@ def check_writable(what: str, path: str, private: bool = False) -> None:
 
 def run(settings: Settings) -> None:
     logging.basicConfig(format="caboose: %(message)s")
-    if settings.self_started:
-        _run_detached(settings)
-        return
+    hung = _run_detached(settings) if settings.self_started else _run_in_foreground(settings)
+    if hung:
+        os._exit(0)  # the interpreter's own exit can need a lock that the destination holds
+    if settings.destinations:
+        # Their code can have left threads and exit handlers, which the interpreter would wait for.
+        timer = threading.Timer(_EXIT_SECONDS, os._exit, [0])
+        timer.daemon = True
+        timer.start()
+
+
+def _run_in_foreground(settings: Settings) -> bool:
     check_writable("log directory", settings.logdir)
     check_writable("cache directory", settings.cache_dir, private=True)
     with presence.sole_writer(settings.logdir, take_over=True):
-        _serve(settings)
+        return _serve(settings)
 
 
-def _run_detached(settings: Settings) -> None:
+def _run_detached(settings: Settings) -> bool:
     # Hold nothing of the trainer's: a pipe kept open here would keep its launcher waiting.
     os.closerange(3, min(os.sysconf("SC_OPEN_MAX"), 1 << 20))
-    os.chdir("/")
+    if not settings.destinations:  # whose modules, and whatever paths their code opens, are relative to it
+        os.chdir("/")
     check_writable("log directory", settings.logdir)
     with contextlib.suppress(presence.Taken), presence.sole_writer(settings.logdir, take_over=False):
-        _serve(settings)
+        hung = _serve(settings)
         with contextlib.suppress(OSError):
             if not os.path.getsize(log := _places.daemon_file(settings.logdir, "log")):
                 os.unlink(log)
+        return hung
+    return False
 
 
-def _serve(settings: Settings) -> None:
+def _serve(settings: Settings) -> bool:
     # The daemon multiplies no matrices, and a pool of BLAS threads would only cost memory.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     # Ingest gives up the GIL at every system call, and must get it back soon from a thread that computes.
@@ -60,4 +74,4 @@ def _serve(settings: Settings) -> None:
         if not settings.self_started:
             say(f"serving {settings.logdir}, status at {url}/status")
 
-    daemon.serve(settings, on_ready)
+    return daemon.serve(settings, on_ready)
