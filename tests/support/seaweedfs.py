@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import shutil
-import signal
 import socket
 import subprocess
 import sys
@@ -17,7 +16,8 @@ from support.lab import eventually
 
 BUCKET = "logs"
 _KEY, _SECRET = "dummy-key", "dummy-secret"
-_PORTS = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
+_PARTS = ("master", "volume", "filer", "s3")
+_PORTS = [f"{part}.port{kind}" for part in _PARTS for kind in ("", ".grpc")]
 
 
 def _program():
@@ -88,5 +88,9 @@ class SeaweedFS:
         return {each["path"]: bytes(store.get(each["path"]).bytes()) for each in store.list().collect()}
 
     def close(self):
-        self._process.send_signal(signal.SIGKILL)
+        self._process.kill()
         self._process.wait()
+        for part in _PARTS:  # no flag moves these
+            Path(f"/tmp/seaweedfs-{part}-grpc-{self._ports[f'{part}.port.grpc']}.sock").unlink(
+                missing_ok=True
+            )
