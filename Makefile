@@ -2,13 +2,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-system lint bench
 
 demo: .venv/.has-base
 	$(BIN)/caboose demo
 
 test: .venv/.has-test .venv/.has-composer
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 -m 'not system'
+
+# Needs `chromium` on PATH.
+test-system: .venv/.has-test .venv/.has-seaweedfs
+	$(BIN)/pytest -n 2 -m system
 
 lint: .venv/.has-lint
 	$(BIN)/ruff check .
@@ -37,6 +41,13 @@ $(BIN)/pip:
 		torch_optimizer pytorch_ranger 'coolname<3' tabulate 'py-cpuinfo<10'
 	$(BIN)/pip install --quiet --target .venv/composer --no-warn-conflicts \
 		requests 'importlib-metadata<9' 'mosaicml-cli<0.8'
+	touch $@
+
+.venv/.has-seaweedfs: | $(BIN)/pip
+	@command -v weed >/dev/null || command -v micromamba >/dev/null || \
+		{ echo "These tests need SeaweedFS: put weed, or micromamba to fetch it, on PATH." >&2; exit 1; }
+	command -v weed >/dev/null || micromamba create --quiet --yes --prefix "$$PWD/.venv/seaweedfs" \
+		--override-channels -c conda-forge 'seaweedfs>=4.18'
 	touch $@
 
 .venv/.has-%: pyproject.toml | $(BIN)/pip

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 import zmq
 
 from caboose import _places
-from caboose_sidecar import listening, presence
+from caboose_sidecar import listening, own_files, presence
 from caboose_sidecar.errors import Refusal
 from caboose_sidecar.hardware.monitor import HardwareMonitor
 from caboose_sidecar.ingest.server import IngestServer, router
@@ -92,7 +92,9 @@ def serve(settings: Settings, on_ready: Callable[[str], None]) -> bool:
             stack.enter_context(listening.bound(ingest_socket, address))
         stack.enter_context(presence.announced(settings.logdir, url, settings.self_started))
 
-        monitor = HardwareMonitor(settings.sample_interval, disk_path=Path(settings.logdir))
+        with contextlib.suppress(OSError):  # so that its disk can be read before any trainer has come
+            _places.make_private(settings.spool)
+        monitor = HardwareMonitor(settings.sample_interval, Path(settings.logdir), Path(settings.spool))
         stack.callback(monitor.stop)
         monitor.start()
         ingest = IngestServer(settings, ingest_socket, monitor, url)
@@ -176,6 +178,10 @@ def _wait_for_the_end(
         if not (ingest.is_alive() and http.is_alive()):
             raise Refusal("the daemon has failed; what it had not stored waits in the spool")
         readers.notify()
+        if lost := own_files.keep_and_find_lost():
+            if settings.self_started:  # its trainers start another, which new ones can find
+                return
+            ingest.intake.problems[lost] = f"{lost} was deleted, so new trainers may not find this daemon"
         idle_seconds = ingest.looked_at - ingest.busy_at
         if (since := signals.terminated_at) is not None:
             if (

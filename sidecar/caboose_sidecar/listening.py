@@ -8,11 +8,11 @@ import os
 import socket
 import stat
 from collections.abc import Iterator
-from pathlib import Path
 
 import zmq
 
 from caboose_sidecar.errors import Refusal
+from caboose_sidecar.own_files import owned
 from caboose_sidecar.presence import locked
 
 DEFAULT_HTTP = ("127.0.0.1", 6116)
@@ -61,7 +61,7 @@ def bound(router: zmq.Socket[bytes], address: str) -> Iterator[None]:
             router.set(zmq.IPV6, address.startswith("tcp://["))
             router.bind(address)
             if path:
-                stack.callback(Path(path).unlink, missing_ok=True)
+                stack.enter_context(owned(path))
                 os.chmod(path, 0o600)
         except (OSError, zmq.ZMQError) as error:
             raise Refusal(f"cannot listen at {address}: {os.strerror(error.errno or 0)}") from None

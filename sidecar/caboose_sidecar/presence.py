@@ -16,6 +16,7 @@ from msgspec import DecodeError, Struct, json
 
 from caboose import _places
 from caboose_sidecar.errors import Refusal
+from caboose_sidecar.own_files import owned
 
 _STOP_SECONDS = 20.0
 _PROBE_SECONDS = 0.2  # clients hold the lock for a moment, to see whether it is free
@@ -90,9 +91,9 @@ def locked(path: str, refusal: str) -> Iterator[None]:
             raise Taken(refusal)
         time.sleep(0.01)
     try:
-        yield
+        with owned(path):
+            yield
     finally:
-        Path(path).unlink(missing_ok=True)
         os.close(fd)
 
 
@@ -122,7 +123,5 @@ def announced(logdir: str, url: str, self_started: bool) -> Iterator[None]:
     path = Path(_places.daemon_file(logdir, "json"))
     card = Card(os.fsencode(logdir), url, os.getpid(), _started(psutil.Process()), self_started)
     path.write_bytes(json.encode(card))
-    try:
+    with owned(str(path)):
         yield
-    finally:
-        path.unlink(missing_ok=True)

@@ -13,6 +13,8 @@ from support.lab import eventually
 from support.seaweedfs import BUCKET, SeaweedFS
 from support.tensorboard_readers import Accumulator, each_reader
 
+pytestmark = pytest.mark.system
+
 
 @pytest.fixture(scope="module")
 def s3(tmp_path_factory):

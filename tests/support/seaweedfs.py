@@ -22,7 +22,7 @@ _PORTS = [f"{part}.port{kind}" for part in _PARTS for kind in ("", ".grpc")]
 
 def _program():
     found = shutil.which("weed", path=os.pathsep.join([f"{sys.prefix}/seaweedfs/bin", *os.get_exec_path()]))
-    assert found, "these tests need SeaweedFS's `weed`, on PATH or from `make test`"
+    assert found, "these tests need SeaweedFS's `weed`, on PATH or from `make test-system`"
     return found
 
 

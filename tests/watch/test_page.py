@@ -13,6 +13,8 @@ TEXT = f"</pre>{MARKUP}\n\n  **bold** ![](/picture)"
 
 expect.set_options(timeout=PATIENCE * 1000)
 
+pytestmark = pytest.mark.system
+
 
 @pytest.fixture(scope="module")
 def daemon(shared_lab):
