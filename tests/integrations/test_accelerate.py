@@ -10,7 +10,7 @@ TWELVE = list(range(1, 13))
 def jobs(shared_lab):
     jobs = Jobs(shared_lab, "accelerate")
     scenarios = "plain by_name two_optimizers scripts_own_run faults adam_resume unnamed_crash"
-    jobs.play_until_crash(*scenarios.split())
+    jobs.play_until_crash("two_stages", *scenarios.split())
     return jobs
 
 
@@ -39,6 +39,10 @@ def test_a_registered_class_names_its_run_after_the_project(jobs):
 
 def test_two_optimizers_that_step_together_count_once(jobs):
     assert jobs.progress("two-optimizers") == [(3, None)]
+
+
+def test_a_further_training_with_a_new_optimizer_loses_no_step(jobs):
+    assert jobs.steps("two-stages", "loss") == EIGHT
 
 
 def test_the_current_run_is_used_and_left_to_the_script(jobs):

@@ -9,10 +9,10 @@ TWELVE = list(range(1, 13))
 @pytest.fixture(scope="module")
 def jobs(shared_lab):
     jobs = Jobs(shared_lab, "keras")
-    scenarios = "plain variants further_fits scripts_own_run faults backed_up_crash"
+    scenarios = "plain variants evaluating_sibling further_fits scripts_own_run faults backed_up_crash"
     jobs.first = jobs.play_until_crash(*scenarios.split())
     jobs.crashed = jobs.fact("backed-up"), jobs.outcome(jobs.fact("backed-up"))
-    jobs.play("backed_up", "initial_epoch", "later_evaluation")
+    jobs.play("backed_up", "initial_epoch", "later_evaluation", "compiled")
     return jobs
 
 
@@ -64,6 +64,16 @@ def test_a_generator_and_a_schedule_with_no_config_are_logged(jobs):
 def test_a_custom_train_step_gets_no_made_up_batch_loss(jobs):
     assert jobs.steps("own-step", "running_mean/score") == EIGHT
     assert "trainer/loss" not in jobs.api.tags("own-step")["scalars"]
+
+
+def test_another_callbacks_evaluation_never_passes_for_a_batchs_loss(jobs):
+    losses = jobs.fact("sibling")
+    logged = dict(jobs.api.scalars("sibling", "trainer/loss"))
+    assert logged == pytest.approx({1: losses[0], 3: losses[2]}, rel=1e-4)
+
+
+def test_a_compiled_step_has_its_batch_loss(jobs):
+    assert jobs.steps("compiled", "trainer/loss") == EIGHT
 
 
 def test_a_further_fit_carries_the_curve_on_and_unnamed_callbacks_get_a_run_each(jobs):

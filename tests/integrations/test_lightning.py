@@ -8,7 +8,7 @@ EIGHT = list(range(8))
 @pytest.fixture(scope="module")
 def jobs(shared_lab):
     jobs = Jobs(shared_lab, "lightning")
-    scenarios = "plain accumulating sweep scripts_own_runs faults resume_at_epoch_end later_test"
+    scenarios = "plain accumulating manual sweep scripts_own_runs faults resume_at_epoch_end later_test"
     jobs.first = jobs.play_until_crash(*scenarios.split(), "other_package", "fabric", "unnamed_crash")
     return jobs
 
@@ -38,6 +38,11 @@ def test_accumulated_loss_is_the_windows_mean_in_a_short_window_too(jobs):
     assert jobs.values("accumulating", "trainer/loss") == pytest.approx(means, rel=1e-6)
     assert jobs.steps("accumulating", "trainer/loss") == jobs.steps("accumulating", "loss_step")
     assert jobs.progress("accumulating") == [(4, 4)]
+
+
+def test_a_manual_steps_unreduced_loss_is_not_counted_as_dropped(jobs):
+    assert jobs.steps("manual", "trainer/global_step") == EIGHT
+    assert jobs.api.run("manual")["dropped"] == {}
 
 
 def test_log_every_n_steps_thins_the_unasked_tags_but_not_progress(jobs):

@@ -70,6 +70,7 @@ class CabooseTracker(Adapter, GeneralTracker):
     def start(self) -> None:
         _listening[0] = self
         self._learn_rank()
+        self._steps_by_optimizer.clear()  # a further training's optimizer is no partner of the last one's
         self._reporter.is_training = True
         if self._reporter.run_name:  # or else it opens later, as a checkpoint may yet name it
             self._reporter.begin_training()

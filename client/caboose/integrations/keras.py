@@ -99,8 +99,8 @@ class CabooseCallback(Adapter, keras.callbacks.Callback):
             return
         self._step_is_reported = True
         step = self._step
-        if self._batch_loss:
-            self.run.log({"trainer/loss": self._batch_loss.take()}, step)
+        if self._batch_loss and (loss := self._batch_loss.take()) is not None:
+            self.run.log({"trainer/loss": loss}, step)
         batch_index = step - self._epoch_start - 1
         self._reporter.log_position(step, epoch=self._epoch, global_step=step, batch_index=batch_index)
         self.run.progress(step, self._total, self._epoch)
@@ -149,8 +149,9 @@ class CabooseCallback(Adapter, keras.callbacks.Callback):
 class _BatchLoss:
     """One batch's own loss: how far the epoch's running sum has moved, over how far its count has."""
 
-    def __init__(self, tracker: Any) -> None:
+    def __init__(self, tracker: Any, most_writes: int) -> None:
         self._tracker = tracker
+        self._most_writes = most_writes
         self.reset()
 
     @classmethod
@@ -158,17 +159,21 @@ class _BatchLoss:
         # Other backends keep the sums inside a compiled step, and a custom step may not feed them.
         if keras.backend.backend() != "torch" or type(model).train_step is not keras.Model.train_step:
             return None
-        return next((cls(metric) for metric in model.metrics if metric.name == "loss"), None)
+        writes = model.steps_per_execution * (2 if model.jit_compile else 1)  # compiled, one may count twice
+        return next((cls(metric, writes) for metric in model.metrics if metric.name == "loss"), None)
 
     def reset(self) -> None:
-        self._total: Any = 0.0
-        self._count: Any = 0.0
+        total, count = self._tracker.total.value, self._tracker.count.value
+        self._total, self._count = total.detach().clone(), count.detach().clone()
+        self._writes = count._version  # which torch keeps on the host
 
     def take(self) -> Any:
-        total, count = (each.value.detach().clone() for each in (self._tracker.total, self._tracker.count))
-        loss = (total - self._total) / (count - self._count)
-        self._total, self._count = total, count
-        return loss
+        """None if more than the batch has written to the sums, as another callback's `evaluate` does."""
+        total, count, writes = self._total, self._count, self._writes
+        self.reset()
+        if not 0 < self._writes - writes <= self._most_writes:
+            return None
+        return (self._total - total) / (self._count - count)
 
 
 def _under(scope: str, logs: Any) -> dict[str, Any]:

@@ -140,7 +140,8 @@ class _LoopWatcher(Callback):
         step, every = _logging_step(trainer), trainer.log_every_n_steps
         is_log_step = every and (step + 1) % every == 0
         loss: Any = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
-        if is_log_step and hasattr(loss, "detach"):
+        # Under manual optimization, a step may return anything.
+        if is_log_step and hasattr(loss, "detach") and loss.numel() == 1:
             self._losses.append(loss.detach().float())
         if trainer.fit_loop._should_accumulate():
             return

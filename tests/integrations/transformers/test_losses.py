@@ -24,6 +24,11 @@ def test_components_in_the_output_add_up_and_each_has_its_true_value(runs, name,
     assert run.warnings == []
 
 
+def test_a_loss_that_trainer_has_rounded_is_matched(runs):
+    assert everywhere(runs["rounded"].components("train")["fee_loss"], 0.5)
+    assert runs["rounded"].warnings == []
+
+
 @pytest.mark.parametrize("name", ["prescaled", "count_dropped"])
 def test_a_trainer_that_sums_its_micro_batches_has_components_that_do_too(runs, name):
     runs[name].assert_adds_up("train", *BOTH)

@@ -48,6 +48,18 @@ def test_predictions_follow_logging_by_epoch_and_of_the_first_step(runs):
     assert list(run.tables("train/predictions")) == list(run.scalars("train/loss")) == [1, 4, 8]
 
 
+def test_predictions_follow_the_epochs_of_a_stream_of_unknown_length(runs):
+    run = runs["by_epoch_streamed"]
+    assert list(run.scalars("train/loss")) == [4, 8, 12, 14]
+    assert list(run.tables("train/predictions")) == [4, 12]
+
+
+def test_the_models_own_max_length_neither_cuts_samples_nor_draws_warnings(runs):
+    run = runs["own_max_length"]
+    assert [len(row[2].split()) for row in run.tables("eval/samples")[0]] == [5] * 4
+    assert run.result == []
+
+
 @pytest.mark.parametrize("name", ["turned_off", "no_tokenizer", "classifier"])
 def test_where_text_does_not_apply_there_is_none_and_no_warning(runs, name):
     assert sorted(runs[name].api.tags(name)["text"]) == ["args", "model_config"]

@@ -68,6 +68,11 @@ def two_optimizers():
     job.accelerator.end_training()
 
 
+def two_stages():
+    first = Job(tracker := CabooseTracker("two-stages")).train(1)
+    assert Job(tracker).train(1).optimizer is not first.optimizer
+
+
 def scripts_own_run():
     with caboose.init("current") as run:
         Job(CabooseTracker()).train()

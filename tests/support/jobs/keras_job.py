@@ -1,7 +1,10 @@
+import functools
 import threading
+from unittest import mock
 
 import keras
 import numpy as np
+import torch
 from scenarios import broken_run, caught, note, play, weights_of
 
 import caboose
@@ -77,6 +80,24 @@ def variants():
             return {"score": 0.5}
 
     fit(build(OwnStep), CabooseCallback("own-step"), validation_data=None)
+
+
+def evaluating_sibling():
+    def evaluate(*args):
+        model.evaluate(X[:4], Y[:4] + 9, verbose=0)
+
+    sibling = keras.callbacks.LambdaCallback(
+        on_epoch_begin=evaluate,
+        on_train_batch_end=lambda batch, logs: batch == 1 and evaluate(),
+        on_epoch_end=evaluate,
+    )
+    fit(model := build(), sibling, CabooseCallback("sibling"), epochs=1, validation_data=None)
+    note("sibling", LOSSES[-4:])
+
+
+def compiled():
+    with mock.patch("torch.compile", functools.partial(torch.compile, backend="aot_eager")):
+        fit(build(keras.Sequential, jit_compile=True), CabooseCallback("compiled"), validation_data=None)
 
 
 def further_fits():

@@ -88,6 +88,16 @@ def accumulating():
     fit(CabooseLogger("thinned"), log_every_n_steps=3, enable_autolog_hparams=False)
 
 
+def manual():
+    class Manual(Model):
+        def training_step(self, batch, index):
+            self.optimizers().step()
+            return {"loss": self.net(batch).square()}
+
+    (model := Manual()).automatic_optimization = False
+    fit(CabooseLogger("manual"), model)
+
+
 def sweep():
     note("sweep", [fit(CabooseLogger(), max_epochs=1).logger.run.name for _ in range(2)])
 

@@ -24,7 +24,7 @@ class Batch(NamedTuple):
     predicted: Any
 
 
-def _will_log(args: Any, state: Any, loader: Any) -> bool:
+def _may_log(args: Any, state: Any, loader: Any) -> bool:
     """Trainer decides only after the forward, when the logits are gone."""
     step = state.global_step + 1
     if step == 1 and args.logging_first_step:
@@ -33,8 +33,9 @@ def _will_log(args: Any, state: Any, loader: Any) -> bool:
         return bool(step % state.logging_steps == 0)
     if args.logging_strategy != "epoch":
         return False
-    batches = len(loader) if has_length(loader) else 0
-    steps_an_epoch = math.ceil(batches / args.gradient_accumulation_steps) or state.max_steps
+    if not has_length(loader):
+        return True  # any step may be a stream's last
+    steps_an_epoch = math.ceil(len(loader) / args.gradient_accumulation_steps) or state.max_steps
     return bool(step % steps_an_epoch == 0 or step >= state.max_steps)
 
 
@@ -54,10 +55,8 @@ class Predictions:
         self._batch: Batch | None = None
 
     def begin_step(self, args: Any, state: Any, loader: Any) -> None:
-        self._batch, self._wanted = None, False
-        if _will_log(args, state, loader):
-            self._wanted = self._log_steps % self._every == 0
-            self._log_steps += 1
+        self._batch = None
+        self._wanted = self._log_steps % self._every == 0 and _may_log(args, state, loader)
 
     def see_forward(self, inputs: dict[str, Any], output: Any) -> None:
         if self._wanted:
@@ -90,6 +89,7 @@ class Predictions:
 
     def log(self, run: Run, step: int) -> None:
         batch, self._batch = self._batch, None
+        self._log_steps += 1
         if batch is not None:
             with skipped_on_error(TAG):
                 rows = [self._row(batch, index) for index in range(len(batch.labels))]

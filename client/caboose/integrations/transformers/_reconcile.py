@@ -19,6 +19,7 @@ from caboose.integrations.transformers._components import (
 from caboose.integrations.transformers._windows import MEAN, OTHER
 
 TOLERANCE = 1e-5
+_DECIMALS = 4  # to which transformers 4 rounds the training loss that it logs
 
 Views = list[dict[str, float]]
 
@@ -78,6 +79,8 @@ class Reconciler:
             return self._components(views, terms, plan), loss if hidden is None else hidden
 
         slack = max(TOLERANCE, abs(loss) * max(2 * epsilon, 2e-6))
+        if loss == round(loss, _DECIMALS):
+            slack += 0.5 * 10**-_DECIMALS
         if self._plan and abs(self._sum(views, terms, self._plan) - loss) <= slack:
             return self._components(views, terms, self._plan), loss
         others = (Scaling(view, factor) for view in (MEAN, OTHER) for factor in (1, world_size))

@@ -103,5 +103,6 @@ class Samples:
         if room < 1:
             return []
         greedy = {"do_sample": False, "num_beams": 1, "num_return_sequences": 1}
-        output = model.generate(**inputs, **greedy, max_new_tokens=room)
+        # A `max_length` in the model's generation config would draw a warning for every row.
+        output = model.generate(**inputs, **greedy, max_new_tokens=room, max_length=None)
         return list(getattr(output, "sequences", output)[0].tolist())

@@ -37,6 +37,17 @@ def iterable(name):
 
 
 @scenario
+def rounded(name):
+    class Rounding(Trainer):
+        """As in transformers 4."""
+
+        def log(self, logs, *others):
+            super().log({**logs, "loss": round(logs["loss"], 4)} if "loss" in logs else logs, *others)
+
+    trainer(arguments(name), kind=Rounding).train()
+
+
+@scenario
 def long_window(name):
     trainer(arguments(name, max_steps=50, logging_steps=50, eval_steps=50)).train()
 

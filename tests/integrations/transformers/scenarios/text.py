@@ -1,3 +1,4 @@
+import logging.handlers
 import random
 
 import numpy
@@ -101,6 +102,23 @@ def few_and_seldom(name):
 def by_epoch(name):
     args = arguments(name, logging_strategy="epoch", logging_first_step=True, eval_strategy="no")
     trainer(args, **on(sequences(22), gpt2())).train()
+
+
+@scenario
+def by_epoch_streamed(name):
+    args = arguments(name, logging_strategy="epoch", max_steps=14, eval_strategy="no")
+    trainer(args, callback=CabooseCallback(samples_every=2), **on(Stream(sequences(22)), gpt2())).train()
+
+
+@scenario
+def own_max_length(name):
+    model, heard = t5(), logging.handlers.BufferingHandler(100)
+    model.generation_config.max_length = 2
+    model.generation_config.suppress_tokens = [0, 1, 2]
+    logging.getLogger("transformers.generation").addHandler(heard)
+    callback = CabooseCallback(max_new_tokens=5)
+    trainer(arguments(name), callback=callback, **on(translations(), model)).evaluate()
+    return [record.getMessage() for record in heard.buffer]
 
 
 @scenario
