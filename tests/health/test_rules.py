@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from caboose._protocol import GpuView
 from caboose._records import Progress
 from caboose_sidecar.hardware import cgroup, monitor
+from caboose_sidecar.hardware.history import LastMinute
 from caboose_sidecar.health import resources
 from caboose_sidecar.health.episodes import EpisodeBook
 from caboose_sidecar.health.non_finite import NonFinite
@@ -105,3 +106,31 @@ def test_a_cgroup_shows_memory_near_its_limit_and_only_a_new_oom_kill(files, tmp
     path.write_text("oom_kill 3\n")
     message = post_mortem("killed", "r", 7, None, watcher.last_minute("r")).message
     assert message.startswith("r was killed after step 7: out of memory") and "reached 95%" in message
+
+
+TRACEBACK = 'Traceback (most recent call last):\n  File "train.py", line 1, in <module>\n    step()\n'
+GROUP = """\
+  + Exception Group Traceback (most recent call last):
+  |   File "train.py", line 1, in <module>
+  | ExceptionGroup: tasks (1 sub-exception)
+  +-+---------------- 1 ----------------
+    | Traceback (most recent call last):
+    |   File "train.py", line 2, in task
+    | OSError: no shard
+    +------------------------------------
+"""
+
+
+@pytest.mark.parametrize(
+    ("reason", "cause"),
+    [
+        (f"{TRACEBACK}RuntimeError: CUDA error\nCompile with DSA.\n\n", "RuntimeError: CUDA error"),
+        (f"{TRACEBACK}KeyError: Caught in worker 0.\nOriginal {TRACEBACK}KeyError: 'x'\n", "KeyError: 'x'"),
+        (f"{TRACEBACK}AssertionError\na note\n", "AssertionError"),
+        (GROUP, "OSError: no shard"),
+        ("diverged\nsee the log", "diverged"),
+    ],
+)
+def test_a_post_mortems_headline_names_the_exception_whatever_follows_it(reason, cause):
+    message = post_mortem("failed", "r", 1, reason, LastMinute()).message
+    assert message.splitlines()[0] == f"r failed after step 1: {cause}"

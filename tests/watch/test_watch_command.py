@@ -244,3 +244,23 @@ def test_a_total_that_cannot_be_right_leaves_a_plain_count(step, total):
 )
 def test_the_default_metrics_are_the_whole_losses(tags, chosen):
     assert default_tags(tags) == chosen
+
+
+def test_a_metric_whose_steps_begin_again_with_each_epoch_shows_its_latest_value(lab):
+    lab.serve()
+    trainer = lab.start("""
+        run = caboose.init("r")
+        for epoch, batches in enumerate([9, 3]):
+            for batch in range(batches):
+                run.progress(batch, total=9, epoch=epoch)
+                run.log({"loss": 100 * epoch + batch}, step=batch)
+            wait()
+        raise RuntimeError("CUDA error\\nCompile with DSA")
+    """)
+    watcher = lab.spawn([*CABOOSE, *WATCH, "r"])
+    hear_until(watcher, "loss=8]")
+    trainer.tell()
+    trainer.finish(1)
+    for output in (watcher.finish(1).output, lab.cli(*WATCH, "r", code=1).output):
+        assert output.endswith("Run r failed at step 2: RuntimeError: CUDA error\n")
+        assert re.findall(r"loss=(\d+)]", output)[-1] == "102"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from caboose_sidecar.hardware.history import LastMinute
 from caboose_sidecar.health.episodes import Finding
 
@@ -11,6 +13,16 @@ _EXTREMES = (
     ("hardware/ram/available_gib", min, "the host had at least {:.1f} GiB available"),
     ("hardware/gpu/memory_percent", max, "its GPUs' memory reached {:.0f}%"),
 )
+
+
+def gist(reason: str | None) -> str:
+    """A traceback's line that names the exception. Its last can be mere advice, as in CUDA's errors."""
+    lines = [re.sub(r"^ +\| ", "", line) for line in (reason or "").splitlines()]  # a group's margin
+    lines = [line for line in lines if line.strip()]
+    frames = [number for number, line in enumerate(lines) if line.startswith('  File "')]
+    if not frames:
+        return lines[0].strip() if lines else ""
+    return next((line for line in lines[frames[-1] :] if re.match(r"[\w.<>]+(:|$)", line)), lines[-1])
 
 
 def _last_minute(evidence: LastMinute) -> str:
@@ -28,11 +40,11 @@ def _last_minute(evidence: LastMinute) -> str:
 
 def post_mortem(kind: str, whose: str, step: int | None, reason: str | None, evidence: LastMinute) -> Finding:
     when = "before its first step" if step is None else f"after step {step}"
-    reason = (reason or "").strip()
+    line, reason = gist(reason), (reason or "").strip()
     if evidence.oom_killed:
         cause = "out of memory: the OOM killer struck in its cgroup. Raise the limit, or use fewer workers"
     elif reason:
-        cause = reason.splitlines()[-1][:300]
+        cause = line[:300]
     elif kind == "killed":
         cause = "it left no goodbye. Look in the scheduler's log and in `dmesg` for a signal or a crash"
     else:

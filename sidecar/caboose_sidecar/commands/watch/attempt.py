@@ -30,7 +30,7 @@ class Attempt:
         self._values: dict[str, float | None] = {}
 
     def update(self, rank: Json, final: bool) -> None:
-        self._values = self.metrics.read(final)
+        self._values = self.metrics.read(rank["step"], final)
         self.hardware = _hardware(rank, self._source.status["hardware"])
         self._update_training(rank)
         self._update_evaluation(rank)

@@ -6,6 +6,7 @@ import math
 import re
 import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from caboose_sidecar.commands.watch.source import Missing, Source
 
@@ -38,6 +39,12 @@ def number(value: float) -> str:
     return f"{value:.4f}" if 0.01 <= abs(value) < 1e5 else f"{value:.3e}"
 
 
+class _Point(NamedTuple):
+    step: int
+    time: float
+    value: float
+
+
 class Metrics:
     def __init__(self, source: Source, run: str, started: float, chosen: Sequence[str]) -> None:
         self._source = source
@@ -45,32 +52,48 @@ class Metrics:
         self._chosen = list(dict.fromkeys(chosen))
         self._defaults: list[str] = []
         self._listed_at = -math.inf
-        self._latest: dict[str, tuple[int, float]] = {}
+        self._latest: dict[str, _Point] = {}
+        self._run_step: int | None = None
         self.unknown: dict[str, str] = {}  # by tag, the daemon's words, which name near matches
 
-    def read(self, final: bool) -> dict[str, float | None]:
+    def read(self, run_step: int | None, final: bool) -> dict[str, float | None]:
         if not self._chosen and (
             final or not self._defaults or time.monotonic() - self._listed_at > _RELIST_SECONDS
         ):
             self._defaults = default_tags(self._source.get("tags", run=self._of_attempt["run"])["scalars"])
             self._listed_at = time.monotonic()
-        return {tag: self._value(tag) for tag in self._chosen or self._defaults}
+        moved_to, self._run_step = None if run_step == self._run_step else run_step, run_step
+        return {tag: self._value(tag, moved_to) for tag in self._chosen or self._defaults}
 
-    def _value(self, tag: str) -> float | None:
-        only_new = {"start": self._latest[tag][0]} if tag in self._latest else {}
+    def _highest(self, tag: str, **only: float) -> _Point | None:
+        series = self._source.get("scalars", tag=tag, **self._of_attempt | only)
+        if not series["steps"]:
+            return None
+        return _Point(series["steps"][-1], series["times"][-1], float(series["values"][-1]))
+
+    def _value(self, tag: str, moved_to: int | None) -> float | None:
+        known = self._latest.get(tag)
         try:
-            series = self._source.get("scalars", tag=tag, **self._of_attempt, **only_new)
+            point = self._highest(tag, start=known.step, since=known.time) if known else self._highest(tag)
+            # Steps may have begun again, as a batch's number does. Asking by time alone reads every point.
+            if (
+                point
+                and (not known or known.time == point.time)
+                and moved_to is not None
+                and moved_to < point.step
+            ):
+                point = self._highest(tag, since=math.nextafter(point.time, math.inf)) or point
         except Missing as error:
             self.unknown[tag] = str(error)
             return None
         self.unknown.pop(tag, None)
-        if series["steps"]:
-            self._latest[tag] = series["steps"][-1], float(series["values"][-1])
-        return self._latest[tag][1] if tag in self._latest else None
+        if point:
+            self._latest[tag] = point
+        return self._latest[tag].value if tag in self._latest else None
 
     def recent_rate(self) -> float | None:
         """Steps a second, by the times of the latest points: a rate for a watcher that has only just come."""
-        for tag, (step, _) in self._latest.items():
+        for tag, (step, _, _) in self._latest.items():
             if step >= 0 and tag not in self.unknown and not tag.startswith("hardware/"):
                 series = self._source.get("scalars", tag=tag, start=step - _RECENT_STEPS, **self._of_attempt)
                 steps, times = series["steps"], series["times"]

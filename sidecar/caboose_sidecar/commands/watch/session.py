@@ -13,6 +13,7 @@ from caboose_sidecar.commands.status import Unanswered
 from caboose_sidecar.commands.watch import screens
 from caboose_sidecar.commands.watch.attempt import Attempt
 from caboose_sidecar.commands.watch.source import ALIVE, Json, Missing, Source
+from caboose_sidecar.health.post_mortem import gist
 
 _NOTES = {
     "stalled": "Stalled: alive, but making no progress",
@@ -120,7 +121,7 @@ def _outcome(run: Json) -> str:
         return f"Run {run['name']}: its event files do not say whether it has ended"
     verb = f"was {run['state']}" if run["state"] in ("killed", "interrupted") else run["state"]
     step = "" if run["step"] is None else f" at step {run['step']}"
-    cause = "".join(f": {line}" for line in (run["reason"] or "").strip().splitlines()[-1:])
+    cause = f": {line}" if (line := gist(run["reason"])) else ""
     return f"Run {run['name']} {verb}{step}{cause}"
 
 

@@ -10,6 +10,7 @@ from msgspec import json
 from caboose._guard import printable
 from caboose_sidecar.destinations.records import Record
 from caboose_sidecar.destinations.sink import Sink
+from caboose_sidecar.health.post_mortem import gist
 
 _LINE_CHARACTERS = 2000
 
@@ -26,7 +27,7 @@ def _summary(record: Record) -> str:
         case "alert":
             return f"ALERT {fields['kind']}: {fields['message']}"
         case "end":
-            return ": ".join([fields["state"], *(fields["reason"] or "").strip().splitlines()[-1:]])
+            return ": ".join(filter(None, [fields["state"], gist(fields["reason"])]))
     return "started"
 
 
