@@ -192,3 +192,36 @@ def test_a_frozen_daemon_does_not_blame_the_trainer(lab):
     daemon.process.send_signal(signal.SIGCONT)
     eventually(lambda: len(daemon.scalars("r", "x")) > before + 110)
     assert alerts(daemon, "r") == [] and trainer.poll() is None
+
+
+def test_helpers_that_come_and_go_are_progress_and_share_their_owners_episodes(lab):
+    daemon = lab.serve("--stall-after", "2.5")
+    lab.train("""
+        run = caboose.init("r")
+        run.log({"loss": 1.0}, step=0)
+        for epoch in range(3):
+            if not (worker := os.fork()):
+                for batch in range(6):
+                    run.log({"noise": float("nan"), "odd": object()}, step=1 + 6 * epoch + batch)
+                    time.sleep(0.3)
+                run.flush(60)
+                os._exit(0)
+            os.waitpid(worker, 0)
+    """)
+    daemon.await_state("r", "finished")
+    assert sorted(alert["kind"] for alert in alerts(daemon, "r")) == ["dropped", "non_finite"]
+
+
+@pytest.mark.parametrize("state", ["failed", "finished"])
+def test_a_run_that_is_reopened_as_it_fails_has_one_post_mortem_with_its_step(shared_lab, daemon, state):
+    source = f"""
+        run = caboose.init("reopened-{state}")
+        run.log({{"loss": 1.0}}, step=5)
+        run.close(60, state="{state}")
+        run.logger.error("giving up")
+        raise OSError("no space")
+    """
+    shared_lab.train(source, code=1)
+    eventually(lambda: "no space" in (daemon.run(f"reopened-{state}")["reason"] or ""))
+    (alert,) = eventually(lambda: alerts(daemon, f"reopened-{state}"))
+    assert alert["step"] == 5 and "failed after step 5" in alert["message"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from caboose._protocol import StreamInfo
 from caboose._records import Goodbye, Progress
@@ -25,6 +26,13 @@ _ADVICE = {
 }
 
 
+class Ending(NamedTuple):
+    """What a stream leaves to one that reopens its attempt, as logging after `close` does."""
+
+    step: int | None = None
+    told: frozenset[str] = frozenset()  # the states that have had their post-mortem
+
+
 class StreamHealth:
     def __init__(self, info: StreamInfo, saved: Episodes | None = None, step: int | None = None) -> None:
         self.whose = f"{info.run} (rank {info.rank})" if info.rank else info.run
@@ -38,8 +46,12 @@ class StreamHealth:
     def ended(self) -> bool:
         return _ENDED in self.book.open
 
-    def observe(self, tables: Sequence[tuple[Sequence[str], Rows]], progress: Sequence[Progress]) -> None:
+    def observe(
+        self, tables: Sequence[tuple[Sequence[str], Rows]], progress: Sequence[Progress], own: bool = True
+    ) -> None:
         self._non_finite.observe(tables, self.whose)
+        if not own and self.pace.moved_at is None:
+            return  # a loader's workers log before a first step that may take long to compile
         if self.pace.observe([rows for _, rows in tables], progress) and STALLED in self.book.open:
             self.book.end(STALLED)
             self.recovered = True
@@ -50,14 +62,15 @@ class StreamHealth:
             message = f"{self.whose} is dropping data: {count} so far, counted as {reason}. {advice}"
             self.book.begin(Finding("dropped", reason, message), self.position.step)
 
-    def end(self, goodbye: Goodbye | None, evidence: LastMinute) -> None:
+    def end(self, goodbye: Goodbye | None, evidence: LastMinute, earlier: Ending) -> Ending:
         """With no goodbye, it was killed."""
         state, reason = (goodbye.state, goodbye.reason) if goodbye else ("killed", None)
-        if state in ("failed", "killed"):
-            step = self.position.step
+        step = earlier.step if self.position.step is None else self.position.step
+        if state in ("failed", "killed") and state not in earlier.told:
             self.book.begin(post_mortem(state, self.whose, step, reason, evidence), step, evidence.columns)
         self.book.end(STALLED)
         self.book.mark(_ENDED)
+        return Ending(step, earlier.told | {state})
 
     def take_notes(self, save: bool = False) -> list[Note]:
         notes: list[Note] = list(self.book.take_alerts())

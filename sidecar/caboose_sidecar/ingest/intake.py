@@ -16,9 +16,9 @@ from typing import Any
 from msgspec import structs
 
 from caboose._protocol import StreamInfo
-from caboose._records import Config, Hello
+from caboose._records import Config, Goodbye, Hello
 from caboose_sidecar.hardware.history import LastMinute
-from caboose_sidecar.health.stream_health import StreamHealth
+from caboose_sidecar.health.stream_health import Ending, StreamHealth
 from caboose_sidecar.ingest.frames import Batch, Converter
 from caboose_sidecar.store import layout, other_events, recovery
 from caboose_sidecar.store.notes import Alive, AnyRecord, Dropped, Killed, Missing
@@ -81,6 +81,7 @@ class Intake:
         self.written: set[str] = set()  # directories, for whoever keeps the index warm to pop
         self.records = 0
         self.retired_at: dict[str, float] = {}  # so that a late message cannot revive a stream
+        self._endings: dict[tuple[str, int], Ending] = {}  # by directory and attempt
         self._alive_interval = alive_interval
         self._last_minute = last_minute
         self._converter = Converter()
@@ -118,6 +119,7 @@ class Intake:
             directory.resets += 1
             for stream in directory.streams.values():
                 stream.cursor = stream.health = None
+                self._endings.pop((directory.name, stream.info.attempt), None)  # its alert may be unwritten
                 stream.durable, stream.noted_drops, stream.alive_note_due = 0, {}, 0.0
             if not isinstance(error, Deleted):
                 self.problems[directory.name] = (
@@ -166,12 +168,33 @@ class Intake:
 
         for mark in batch.marks:
             mark.move(health.position)
-        health.observe(batch.tables, batch.progress)
-        health.dropped(batch.missing)
+        speaker = self._speaker(stream)
+        judged = self._known(speaker)[1]
+        judged.observe(batch.tables, batch.progress, own=speaker is stream)
+        judged.dropped(batch.missing)
+        if speaker is not stream:
+            self._note(speaker)
         if batch.goodbye:
-            health.end(batch.goodbye, self._last_minute(stream.info.id))
+            self._end(stream, batch.goodbye)
         self._note(stream, save_health=batch.hello is not None)
         return batch
+
+    def _end(self, stream: Stream, goodbye: Goodbye | None) -> None:
+        key = stream.directory.name, stream.info.attempt
+        earlier = Ending() if stream.info.helper else self._endings.pop(key, Ending())
+        ending = self._known(stream)[1].end(goodbye, self._last_minute(stream.info.id), earlier)
+        if not stream.info.helper:
+            self._endings[key] = ending
+            if len(self._endings) > _MAX_REMEMBERED:
+                del self._endings[next(iter(self._endings))]
+
+    def _speaker(self, stream: Stream) -> Stream:
+        """Whose health its records count for: workers come anew each epoch, while their owner lasts."""
+        if not stream.info.helper:
+            return stream
+        others = stream.directory.streams.values()
+        owners = [each for each in others if not each.info.helper and self.cursor(each) and not each.ended]
+        return max(owners, key=lambda each: each.info.attempt, default=stream)
 
     def _note(self, stream: Stream, *notes: AnyRecord, save_health: bool = False) -> None:
         """With whatever the stream's health has to add."""
@@ -186,7 +209,9 @@ class Intake:
 
     def note_drops(self, stream: Stream, totals: dict[str, int]) -> None:
         if totals != stream.noted_drops:
-            self._known(stream)[1].dropped(totals)
+            speaker = self._speaker(stream)
+            self._known(speaker)[1].dropped(totals)
+            self._note(speaker)
             self._note(stream, Dropped(totals, time=time.time()))
             stream.noted_drops = totals
 
@@ -198,8 +223,8 @@ class Intake:
             stream.alive_note_due = now + self._alive_interval - max(time.time() - when, 0)
 
     def note_killed(self, stream: Stream) -> None:
-        if not (stream.info.helper or (health := self._known(stream)[1]).ended):
-            health.end(None, self._last_minute(stream.info.id))
+        if not (stream.info.helper or self._known(stream)[1].ended):
+            self._end(stream, None)
             self._note(stream, Killed(time=time.time()))
 
     def sync(self, directory: Directory) -> None:
