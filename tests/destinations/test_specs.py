@@ -32,6 +32,7 @@ def test_a_destination_is_read_as_kind_target_and_level(text, kind, target, leve
         ("webhook:http://h:SECRET/", "http://"),
         ("webhook:http://h/SECRET é", "percent-encoded"),
         ("jsonl:a,webhook:https://h/SECRET", "spaces"),
+        ("s3://bucket/runs webhook:https://h/SECRET", "repeat --destination"),
         ("s3://key:SECRET@bucket", "environment"),
         ("console:x", "no target"),
         ("console?level=step", "not a level"),

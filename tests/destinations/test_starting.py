@@ -13,10 +13,22 @@ from support.lab import eventually
         ("jsnol:x", 2, "no such kind"),
         ("python:plugin.Missing", 1, "subclass of"),
         ("python:plugin.Picky", 1, "without a target"),
+        ("python:plugin.Async", 1, "log_metrics cannot be async"),
+        ("python:plugin.Lightning", 1, "log_metrics must take (self, run, metrics, step)"),
     ],
 )
 def test_a_wrong_destination_fails_at_start_with_one_line_that_lists_the_kinds(lab, destination, code, said):
-    plugin(lab, "class Picky(Destination):\n    def __init__(self, target): pass")
+    plugin(
+        lab,
+        """
+        class Picky(Destination):
+            def __init__(self, target): pass
+        class Async(Destination):
+            async def log_metrics(self, run, metrics, step): pass
+        class Lightning(Destination):
+            def log_metrics(self, metrics, step): pass
+        """,
+    )
     (line,) = lab.cli("serve", "--destination", destination, code=code).said.splitlines()
     assert said in line and all(kind in line for kind in ("console", "s3://", "webhook:URL", "python:"))
 

@@ -58,4 +58,18 @@ def _users_own(name: str, found: object, arguments: list[str]) -> Callable[[Setu
         inspect.signature(found).bind(*arguments)
     except TypeError as error:
         raise Wrong(f"{name} cannot be made {'with' if arguments else 'without'} a target: {error}") from None
+    _check_hooks(name, found)
     return lambda setup: Hooks(found(*arguments))
+
+
+def _check_hooks(name: str, found: type[Destination]) -> None:
+    """A coroutine would pass for sent without having run, and other parameters would fail for ever."""
+    for hook, model in inspect.getmembers(Destination, inspect.isfunction):
+        own, parameters = inspect.getattr_static(found, hook), inspect.signature(model).parameters
+        if inspect.iscoroutinefunction(own):
+            raise Wrong(f"{name}.{hook} cannot be async: it has a thread of its own, and may block")
+        if inspect.isfunction(own):
+            try:
+                inspect.signature(own, follow_wrapped=False).bind(*parameters)
+            except TypeError:
+                raise Wrong(f"{name}.{hook} must take ({', '.join(parameters)})") from None

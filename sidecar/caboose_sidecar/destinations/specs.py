@@ -127,7 +127,8 @@ def _checked(text: str) -> Spec:
         return Spec(kind, _webhook(target), level, kind)
     if kind in _registered():
         return Spec(kind, target, level, kind)
-    if re.search(rf"[,;]\s*({'|'.join(_BUILT_IN)})([:?,;]|$)", text):
+    kinds = "|".join(_BUILT_IN)
+    if re.search(rf"[,;]\s*({kinds})([:?,;]|$)|\s({kinds}):", text):
         raise Wrong("repeat --destination for each, or separate them with spaces in CABOOSE_DESTINATION")
     if kind.partition("?")[0] not in _BUILT_IN:
         raise Wrong("there is no such kind")
