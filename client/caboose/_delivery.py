@@ -85,6 +85,7 @@ class Delivery:
             last=finished and reaches_end,
             dropped=self.stream.dropped(),
             gpus=gpus,
+            resting=self.stream.steps.resting,
         )
         if wants_stacks and reaches_end:
             message.stacks, self._stacks_sent = stacks(), self._stacks_asked

@@ -53,6 +53,7 @@ class Message(Versioned):
     orphan: bool = False  # `caboose sync` sends this for a process that is gone
     dropped: dict[str, int] = {}  # the stream's totals, by reason
     gpus: GpuView = GpuView()
+    resting: bool = False  # training is over and the process lives on, as a notebook does
     stacks: str | None = None  # the threads' Python stacks, once they were asked for
 
 

@@ -72,6 +72,7 @@ class Run:
                 self._recorder.update_config(config)
 
     def _stream_opened(self, stream: Stream) -> None:
+        stream.steps = self._steps
         if self._is_copy:
             stream.exit_patience = COPY_EXIT_PATIENCE
         process.unfinished.add(self)

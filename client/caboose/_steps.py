@@ -12,6 +12,7 @@ class Steps:
         self.of_progress: int | None = None
         self.last_given: int | None = None
         self.counter = counter
+        self.ended_at: int | None = None  # where a framework said that its training was over
         self._counted_tags: set[str] = set()
 
     @property
@@ -22,6 +23,10 @@ class Steps:
     def current(self) -> int:
         given = self.given
         return self.counter if given is None else given
+
+    @property
+    def resting(self) -> bool:
+        return self.ended_at == self.current
 
     def take(self, tags: Collection[str]) -> tuple[int, int]:
         """The step for a record of these tags, and the flags that say where it came from."""

@@ -14,6 +14,7 @@ from caboose._journal import Journal, warn_spool_unusable
 from caboose._limits import Reason
 from caboose._protocol import StreamInfo
 from caboose._settings import Settings
+from caboose._steps import Steps
 
 # Open streams that this process's sender has not yet taken up.
 arrivals: deque[Stream] = deque()
@@ -28,6 +29,7 @@ class Stream:
     def __init__(self, settings: Settings, spool_limit: int, announce: bool, in_memory: bool = False) -> None:
         self.settings = settings
         self.announce = announce
+        self.steps = Steps()  # the run's own, once it has opened this stream
         self.info = StreamInfo(
             id=os.urandom(8).hex(),
             run=settings.name,

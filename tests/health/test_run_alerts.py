@@ -225,3 +225,22 @@ def test_a_run_that_is_reopened_as_it_fails_has_one_post_mortem_with_its_step(sh
     eventually(lambda: "no space" in (daemon.run(f"reopened-{state}")["reason"] or ""))
     (alert,) = eventually(lambda: alerts(daemon, f"reopened-{state}"))
     assert alert["step"] == 5 and "failed after step 5" in alert["message"]
+
+
+def test_a_process_that_lives_on_after_an_adapters_training_is_not_stalled_until_it_steps_again(lab):
+    daemon = lab.serve("--stall-after", "1")
+    trainer = lab.start(
+        """
+        from caboose.integrations._attachment import Attachment
+        adapter = Attachment(name="r")
+        run = adapter.open()
+        adapter.training_began(); run.progress(9); adapter.training_ended()
+        run.progress(1, phase="test")
+        run.flush(60); time.sleep(4); tell(); wait()
+        run.progress(10); wait()
+        """
+    )
+    trainer.hear()
+    assert (daemon.run("r")["state"], alerts(daemon, "r")) == ("running", [])
+    trainer.tell()
+    daemon.await_state("r", "stalled")

@@ -113,8 +113,10 @@ class Attachment:
         """Frameworks skip their last hook after an error, and a script may catch it and exit quietly."""
         if self.run:
             self.run._outcome = "failed", "training began and did not reach its end"
+            self.run._steps.ended_at = None
 
     def training_ended(self, error: BaseException | None = None) -> None:
         """The run stays open, as evaluations follow. Its `close`, or the exit, records this outcome."""
         if self.run:
             self.run._outcome = outcome_of(error)
+            self.run._steps.ended_at = self.run.step

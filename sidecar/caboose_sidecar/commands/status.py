@@ -16,6 +16,7 @@ import click
 from caboose._guard import printable
 from caboose_sidecar import presence
 from caboose_sidecar.errors import Refusal
+from caboose_sidecar.health.post_mortem import gist
 
 _SHOWN_READINGS = (
     "cpu/percent",
@@ -95,7 +96,7 @@ def _ago(when: float | None) -> str:
 
 def _notes(run: dict[str, Any]) -> str:
     notes = [f"dropped {count} ({reason})" for reason, count in run["dropped"].items()]
-    return "; ".join(notes + (run["reason"] or "").strip().splitlines()[-1:])[:200]
+    return "; ".join(notes + ([gist(run["reason"])] if run["reason"] else []))[:200]
 
 
 def _alert_lines(newest_first: list[dict[str, Any]], url: str) -> Iterator[str]:

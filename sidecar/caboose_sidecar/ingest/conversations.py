@@ -80,7 +80,7 @@ class Conversations:
         intake = self._intake
         stream = intake.stream(message.stream, never_sent=message.first)
         peer = self._peers.setdefault(stream, _Peer())
-        peer.route, peer.round = route, message.round
+        peer.route, peer.round, stream.resting = route, message.round, message.resting
         batch = None
         with contextlib.suppress(OSError):  # the intake has noted it, and the answer names it
             batch = intake.take(stream, message.offset, data, message.floor)

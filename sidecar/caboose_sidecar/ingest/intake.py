@@ -45,6 +45,7 @@ class Stream:
     durable: int = 0
     heard_at: float = field(default_factory=time.monotonic)  # the last evidence that its owner lives
     alive_note_due: float = 0.0
+    resting: bool = False
     noted_drops: dict[str, int] = field(default_factory=dict)
     hello: Hello | None = None
     config: dict[str, Any] = field(default_factory=dict)

@@ -72,6 +72,8 @@ class Watchdog:
         blind = any(stream.directory.name in self._intake.problems for stream in ranks)
         if not unmarked or blind or all(now - stream.heard_at > _HEARD_SECONDS for stream in ranks):
             return
+        if all(stream.resting for stream in ranks):
+            return
         quiet = now - max(moving.values())
         if quiet <= (self._stall_after or max(health.pace.limit for health in moving)):
             return
