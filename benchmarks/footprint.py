@@ -14,7 +14,7 @@ from harness import daemon, print_table, scratch, verdict
 IDLE_SECONDS = 30
 STAGES = 4
 STEPS_A_STAGE = 500_000
-GROWTH_MIB = 10  # what the allocator's own drift stays under
+GROWTH_MIB = 15  # one byte a point; the segment in use and the last message swing by about 11
 
 
 def family(pid: int) -> list[psutil.Process]:

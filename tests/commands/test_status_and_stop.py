@@ -20,7 +20,7 @@ def daemon(shared_lab):
         assert run.close(60)
         run = caboose.init("bad")
         run.log({{"x": 1}}, step=3)
-        assert run.close(60, state="failed", reason={"first line" + chr(10) + "Error: " + ESCAPES!r})
+        assert run.close(60, state="failed", reason={"Error: " + ESCAPES + chr(10) + "second line"!r})
     """)
     return daemon
 
@@ -38,13 +38,13 @@ def test_status_shows_only_the_first_line_of_an_alert(shared_lab, daemon):
     summary, *evidence = alert["message"].split("\n")
     output = shared_lab.cli("status").output
     assert f", bad, failed: {_guard.printable(summary)}\n" in output
-    assert any("first line" in line for line in evidence) and "first line" not in output
+    assert any("second line" in line for line in evidence) and "second line" not in output
 
 
 def test_terminal_escapes_in_a_reason_stay_text(shared_lab, daemon):
     plain, as_json = shared_lab.cli("status").output, shared_lab.cli("status", "--json").output
     assert r"Error: \x1b[2J\x9b31m\x07\u202e" in plain
-    assert strict_json(as_json)["runs"][0]["reason"].endswith(ESCAPES)
+    assert strict_json(as_json)["runs"][0]["reason"] == f"Error: {ESCAPES}\nsecond line"
     assert (plain + as_json).replace("\n", "").isprintable()
 
 
