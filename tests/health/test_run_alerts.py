@@ -244,3 +244,18 @@ def test_a_process_that_lives_on_after_an_adapters_training_is_not_stalled_until
     assert (daemon.run("r")["state"], alerts(daemon, "r")) == ("running", [])
     trainer.tell()
     daemon.await_state("r", "stalled")
+
+
+def test_an_owner_that_is_heard_after_its_helper_does_not_raise_that_helpers_alerts_again(lab):
+    daemon = lab.serve()
+    source = """
+        run = caboose.init("r", attach=True)
+        for step in (1, 2):
+            run.log({"x": float("nan"), "odd": None}, step=step); tell(run.flush(60)); wait()
+    """
+    helper = lab.start(source)
+    helper.hear("True")
+    lab.start('tell(caboose.init("r").flush(60)); wait()').hear("True")
+    helper.tell()
+    helper.hear("True")
+    assert sorted(alert["kind"] for alert in alerts(daemon, "r")) == ["dropped", "non_finite"]

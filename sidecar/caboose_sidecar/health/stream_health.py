@@ -56,6 +56,14 @@ class StreamHealth:
             self.book.end(STALLED)
             self.recovered = True
 
+    def take_over(self, helper: StreamHealth) -> None:
+        """What a helper raised before the daemon had heard from its owner."""
+        if episodes := helper.book.open - {_ENDED}:
+            for episode in episodes:
+                self.book.mark(episode)
+                helper.book.end(episode)
+            self._non_finite = NonFinite(self.book)
+
     def dropped(self, counts: Mapping[str, int]) -> None:
         for reason, count in counts.items():
             advice = _ADVICE.get(reason, "The trainer's stderr names the tags and the cause.")

@@ -195,7 +195,10 @@ class Intake:
             return stream
         others = stream.directory.streams.values()
         owners = [each for each in others if not each.info.helper and self.cursor(each) and not each.ended]
-        return max(owners, key=lambda each: each.info.attempt, default=stream)
+        speaker = max(owners, key=lambda each: each.info.attempt, default=stream)
+        if speaker is not stream:
+            self._known(speaker)[1].take_over(self._known(stream)[1])
+        return speaker
 
     def _note(self, stream: Stream, *notes: AnyRecord, save_health: bool = False) -> None:
         """With whatever the stream's health has to add."""
