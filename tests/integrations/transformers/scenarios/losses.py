@@ -11,7 +11,7 @@ from toys import (
     penalising,
     scenario,
     sequences,
-    token_terms,
+    token_loss_function,
     trainer,
 )
 from transformers import MixtralConfig, MixtralForCausalLM, Trainer
@@ -150,12 +150,7 @@ def smoothed(name):
 @scenario
 def loss_function(name):
     callback = CabooseCallback()
-
-    def loss(output, labels, num_items_in_batch):
-        terms = token_terms(output["logits"], labels, num_items_in_batch)
-        callback.add_losses(terms)
-        return sum(terms.values())
-
+    loss = token_loss_function(callback)
     trainer(arguments(name), CountlessTagger(), callback, compute_loss_func=loss).train()
 
 

@@ -10,7 +10,7 @@ from toys import (
     penalising,
     scenario,
     sequences,
-    token_terms,
+    token_loss_function,
     tokenizer,
     trainer,
 )
@@ -45,12 +45,7 @@ def countless(name):
 @scenario
 def loss_function(name):
     callback = CabooseCallback()
-
-    def loss(output, labels, num_items_in_batch):
-        terms = token_terms(output["logits"], labels, num_items_in_batch)
-        callback.add_losses(terms)
-        return sum(terms.values())
-
+    loss = token_loss_function(callback)
     job(name, CountlessTagger(), callback, compute_loss_func=loss).train()
 
 

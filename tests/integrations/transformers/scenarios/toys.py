@@ -163,6 +163,15 @@ def fingerprint(model):
     ).hexdigest()
 
 
+def token_loss_function(callback):
+    def loss(output, labels, num_items_in_batch):
+        terms = token_terms(output["logits"], labels, num_items_in_batch)
+        callback.add_losses(terms)
+        return sum(terms.values())
+
+    return loss
+
+
 def penalising(callback, **others):
     class Penalising(Trainer):
         def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
