@@ -37,6 +37,8 @@ histogram.summary.value.add(tag="weights").histo.MergeFrom(
 )
 run._recorder.summary(["weights"], histogram.SerializeToString(), 10, None)
 run._recorder.summary(["broken"], b"no event", 10, None)
+run.log_image("picture", [[0, 255], [255, 0]], step=10, caption="squares")
+run.log_histogram("spread", [0.0, 1.0, 1.0], step=10)
 if sys.argv[2] == "close":
     run.close(0, state="failed", reason="an example")
 else:
@@ -52,6 +54,38 @@ assert run.close(30)
 assert caboose.init("r", rank=1, world_size=2).log({"loss": 7}, step=1) is None
 caboose.init("r", attach=True).log({"eval": 3}, step=90)
 """
+# Under `caboose run`: a run with profiles, which a second launch starts over.
+RERUN = """
+import time
+import caboose
+def train(lr, steps):
+    with caboose.init("again", config={"lr": lr}) as run:
+        for step in range(steps):
+            run.log({"loss": lr}, step=step)
+            time.sleep(0.05)
+        run.log({f"after_{steps}": 1}, step=steps)
+        run.log_image("picture", [[lr]], step=0)
+train(0.5, 60)
+train(0.25, 30)
+print("the last line")
+"""
+PREEMPTED = """
+import json, os, signal
+import caboose
+run = caboose.init("late", address="ipc:///mnt/nobody.sock")
+for step in range(1, 21):
+    run.log({"loss": 1}, step=step)
+run.add_losses({"ce": 2}, weight=3)
+with open("state.json", "w") as file:
+    json.dump(run.state_dict(), file)
+os.kill(os.getpid(), signal.SIGKILL)
+"""
+REPLACEMENT = """
+import caboose
+with caboose.init("late", resume_step=10) as run:
+    for step in range(11, 16):
+        run.log({"loss": 2}, step=step)
+"""
 
 
 def main(target):
@@ -59,23 +93,44 @@ def main(target):
     subprocess.run(["mount", "-t", "proc", "proc", "/proc"], check=True)
     subprocess.run(["mount", "-t", "tmpfs", "tmpfs", "/mnt"], check=True)
     os.chdir("/mnt")
+    os.symlink(sys.prefix, "/mnt/python")
+    python, caboose = "/mnt/python/bin/python", ["/mnt/python/bin/python", "-m", "caboose_sidecar"]
+    for name in ("EVERY_KIND", "RESUMED", "RERUN", "PREEMPTED", "REPLACEMENT"):
+        Path(f"{name.lower()}.py").write_text(globals()[name])
     os.environ.update(
         CABOOSE_LOGDIR="/mnt/logs",
         CABOOSE_SPOOL="/mnt/spool",
         CABOOSE_CACHE_DIR="/mnt/cache",
         CABOOSE_HTTP="127.0.0.1:0",
         CABOOSE_ADDRESS=ADDRESS,
-        CABOOSE_SPOOL_LIMIT="32k",  # for small segments
+        CABOOSE_SPOOL_LIMIT="64k",  # for small segments
     )
-    daemon = subprocess.Popen([sys.executable, "-m", "caboose_sidecar", "serve"])
-    subprocess.run([sys.executable, "-c", EVERY_KIND, "r", "flush"])
+    daemon = subprocess.Popen([*caboose, "serve"])
+    subprocess.run([python, "every_kind.py", "r", "flush"])
     time.sleep(3)
-    subprocess.run([sys.executable, "-c", RESUMED], check=True)
+    subprocess.run([python, "resumed.py"], check=True)
+    subprocess.run([*caboose, "run", "--", python, "rerun.py"], check=True)
+    subprocess.run([python, "preempted.py"], env=os.environ | {"CABOOSE_SPOOL": "/mnt/far"})
+    subprocess.run([python, "replacement.py"], check=True)
+    subprocess.run(
+        [
+            *caboose,
+            "sync",
+            "--spool",
+            "/mnt/far",
+            "--address",
+            "ipc:///mnt/nobody.sock",
+            "--logdir",
+            "/mnt/logs",
+        ],
+        check=True,
+    )
     daemon.send_signal(signal.SIGINT)
     assert daemon.wait() == 0
-    subprocess.run([sys.executable, "-c", EVERY_KIND, "r", "close"])
+    subprocess.run([python, "every_kind.py", "r", "close"])
     for name in ("logs", "spool"):
         shutil.copytree(name, target / name)
+    shutil.copy("state.json", target)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Files that the first release wrote open whole. Never record `format-1` again: see `record.py`."""
+"""Files of format 1 open whole. Never record `format-1` again: see `record.py`."""
 
 import json
 import math
