@@ -6,13 +6,12 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from msgspec import structs
-
 from caboose._config.settings import resolve_settings
 from caboose._lifecycle.process import process
 from caboose._recording.values import CONFIG_KINDS, as_mapping
 from caboose._run import Run
-from caboose._shared.records import Level
+from caboose._shared.records import Level, Role
+from caboose._transport.recap import continued
 
 _current: dict[int, Run] = {}  # at key 0: `setdefault` lets racing first calls of `log` agree, with no lock
 
@@ -25,23 +24,30 @@ def init(
     config: Any = None,
     rank: int | None = None,
     world_size: int | None = None,
+    resume: bool | None = None,
     resume_step: int | None = None,
+    fork: tuple[str, int] | None = None,
     log_every: int = 1,
     attach: bool = False,
     current: bool = True,
 ) -> Run:
-    """Start a run, or a new attempt of the run with this name. Waits for no daemon.
+    """Start a run, or a new attempt of the run with this name.
+
+    `resume=True` continues that run, and asks the daemon for its last step. Nothing else waits for a daemon.
+    `resume=False` starts it over. `fork=(name, step)` begins with another run's points up to that step.
 
     Raises ValueError for a wrong argument, and nothing for a fault of the surroundings.
     """
     if config is not None and as_mapping(config) is None:
         raise ValueError(f"config must be {CONFIG_KINDS}, not {type(config).__name__}")
-    settings = resolve_settings(name, logdir, address, rank, world_size, resume_step, log_every, attach)
+    settings = resolve_settings(
+        name, logdir, address, rank, world_size, resume_step, log_every, attach, resume=resume, fork=fork
+    )
     if current and (before := _current.get(0)):
         if before._handle.is_open:
             process.replaced.append(before)
         before.close(0)
-    run = Run(settings.new_attempt())
+    run = Run(continued(settings).opened_now())
     run._open(config)
     if current:
         _current[0] = run
@@ -66,8 +72,10 @@ def log(values: Mapping[Any, Any], step: int | None = None, *, level: Level = Le
 
 
 def _make_current() -> Run:
-    # After the exit handler it is a helper: nothing would close it, so as an owner it would read `killed`.
-    candidate = Run(structs.replace(resolve_settings(lenient=True), helper=process.exited).new_attempt())
+    # After the exit handler nothing would close it, so as a trainer it would read `killed`.
+    candidate = Run(
+        resolve_settings(lenient=True).in_role(Role.WORKER if process.exited else Role.TRAINER).opened_now()
+    )
     run = _current.setdefault(0, candidate)
     if run is candidate:
         run._open(None)

@@ -36,7 +36,7 @@ from caboose._shared import places
 from caboose._shared.guard import never_raises, reraise_if_from_signal_handler, warn_once
 from caboose._shared.limits import Limits
 from caboose._shared.numbers import refuse_foreign, to_float, to_step
-from caboose._shared.records import Level
+from caboose._shared.records import Level, Parent, Role
 from caboose._shared.text import to_text
 from caboose._transport.stream import Stream
 from caboose._transport.stream_handle import StreamHandle
@@ -95,7 +95,7 @@ class Run:
         stream.is_resting, stream.is_stepless = self._steps.is_resting, self._wrapped_command is not None
         if self._is_copy:
             stream.exit_patience = COPY_EXIT_SECONDS
-        if not (stream.info.helper or stream.is_stepless) and profiler.is_wanted():
+        if stream.info.is_trainer and not stream.is_stepless and profiler.is_wanted():
             steps = self._steps
             stream.profiler = profiler.Profiler(lambda: steps.current, steps.is_resting)
         process.unfinished.add(self)
@@ -103,7 +103,7 @@ class Run:
         cells.watch(stream)
         if stream.announce:
             announce(stream.settings, is_open=True)
-            if self.rank == 0 and not stream.info.helper:
+            if self.rank == 0 and stream.info.is_trainer:
                 self._origin = OriginLookup(stream, self._wrapped_command)
 
     @property
@@ -309,7 +309,7 @@ class Run:
         in_flight = sys.exc_info()[1]
         if state is not None:
             self._outcome = _named_outcome(state, reason)
-            if not self._handle.is_open and self._enabled and not self._handle.settings.helper:
+            if not self._handle.is_open and self._enabled and self._handle.settings.is_trainer:
                 self._handle.open()  # an outcome named after an earlier `close` still counts
         else:
             state_so_far, reason_so_far = cells.last_error(self._handle.first_stream) or self._outcome
@@ -353,20 +353,20 @@ class Run:
         causes = () if error is None else (error, error.__context__ or error, cause_of(error))
         blamed = self._closed_during is not None and self._closed_during in map(error_id, causes)
         self._end_with(error if self._handle.is_open or blamed else None)
-        self._handle.become_helper()  # nothing is left to close a stream that opens after this
+        self._handle.become_worker()  # nothing is left to close a stream that opens after this
 
     def _interrupt(self, reason: str) -> None:
         if self._handle.is_open:
             self.close(0, state="interrupted", reason=reason)
 
     def _after_fork(self) -> None:
-        self._handle.become_helper()
+        self._handle.become_worker()
         steps = self._steps
         self._start(self._handle.settings, is_copy=True)
         self._steps = self._recorder.steps = steps
 
     def __reduce__(self) -> tuple[Any, ...]:
-        settings = structs.asdict(self._handle.settings)
+        settings = self._handle.settings.as_plain()
         return _unpickle, (settings, self._steps.given, self._steps.counter)
 
     def state_dict(self) -> dict[str, Any]:
@@ -380,25 +380,33 @@ class Run:
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Continue the saved run as a new attempt, resumed at the saved step."""
+        """Continue the saved run from the saved step. A run that was given another name forks it there."""
         try:
             name = places.run_name(state["name"])
             if (step := to_step(state["step"])) is None:
                 raise TypeError("the step is no whole number")
-            old = self._handle.settings
-            resume_step = None if old.helper else max(step, 0)
-            settings = structs.replace(old, name=name, resume_step=resume_step)
             windows = windows_of(state["losses"])
             counted = bool(state["counted"])
         except (AttributeError, KeyError, OverflowError, TypeError) as error:
             raise ValueError(f"this is not what Run.state_dict returns: {error!r}") from None
+        old = self._handle.settings
+        if not old.is_trainer:
+            settings = structs.replace(old, name=name)
+        elif old.is_named and name != old.name:
+            settings = old.beginning(parent=Parent(name, max(step, 0)))
+        else:
+            settings = structs.replace(old, name=name).beginning(max(step, 0), parent=old.parent)
+        self._begin_again(settings)
+        self._steps.last_given, self._steps.counter = None if counted else step, step + 1
+        self._recorder.losses.restore(windows)
+
+    def _begin_again(self, settings: Settings) -> None:
+        """Close the run, and open it anew with these settings and the same config."""
         self._recorder.gpu_queue.wait(monotonic() + _STATE_SECONDS)
         config, earlier = self._recorder.config, self._handle
         self.close(0)
-        self._start(settings.new_attempt(), self._is_copy)
+        self._start(settings.opened_now(), self._is_copy)
         self._handle.succeed(earlier)
-        self._steps.last_given, self._steps.counter = None if counted else step, step + 1
-        self._recorder.losses.restore(windows)
         self._open(config or None)
 
 
@@ -419,8 +427,8 @@ def _named_outcome(state: object, reason: object) -> Outcome:
 
 
 def _unpickle(fields: dict[str, Any], step: int | None, counter: int) -> Run:
-    settings = structs.replace(Settings(**fields), helper=True, resume_step=None)
-    key = (settings.logdir, settings.name, settings.rank, settings.attempt)
+    settings = Settings.from_plain(fields).in_role(Role.WORKER)
+    key = (settings.logdir, settings.name, settings.rank, settings.opened)
     run = _copies.get(key) or _copies.setdefault(key, Run(settings, is_copy=True))
     for oldest in list(_copies)[:-_MAX_COPIES]:
         if retired := _copies.pop(oldest, None):

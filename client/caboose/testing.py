@@ -108,7 +108,7 @@ class MemoryRun(Run):
         self._drops: Counter[str] = Counter()
         self._current_before: Run | None = None
         settings = resolve_settings(name, rank=0, world_size=1, log_every=log_every, lenient=True)
-        super().__init__(structs.replace(settings, disabled=False).new_attempt())
+        super().__init__(structs.replace(settings, disabled=False).opened_now())
         self._open(config)
 
     def _new_handle(

@@ -7,14 +7,14 @@ import pytest
 from msgspec import json
 
 from caboose._shared.protocol import StreamInfo
-from caboose._shared.records import Level, Text, checksummed, frame_of, template_of
+from caboose._shared.records import Level, Role, Text, checksummed, frame_of, template_of
 from caboose_sidecar.index.database import Index
 from caboose_sidecar.ingest.intake import Intake
 from caboose_sidecar.query import catalog
 from caboose_sidecar.query.states import Liveness
 from caboose_sidecar.query.visibility import Selection
 
-STREAM = StreamInfo("0123456789abcdef", "r", 0, 1, False, 1, "elsewhere")
+STREAM = StreamInfo("0123456789abcdef", "r", 0, 1, Role.TRAINER, 1, "elsewhere")
 STEPS = [0, 1, 2, 3]
 
 

@@ -8,7 +8,7 @@ import pytest
 from msgspec import json
 
 from caboose._shared.protocol import StreamInfo
-from caboose._shared.records import Hello, Level, Text, checksummed, frame_of, template_of
+from caboose._shared.records import Hello, Level, Role, Text, checksummed, frame_of, template_of
 from caboose._shared.spool import DROPPED, SEGMENT_HEADER, SEGMENT_MAGIC, Description
 from caboose_sidecar.index.database import Index
 from caboose_sidecar.ingest.adoption import adopt
@@ -55,7 +55,7 @@ class Journal:
 
     def write(self, changes=None, run=None):
         self.run = run or next(self._runs)
-        info = StreamInfo(ID, self.run, 0, 1, False, 1, "elsewhere")
+        info = StreamInfo(ID, self.run, 0, 1, Role.TRAINER, 1, "elsewhere")
         description = json.encode(Description(1, info, bytes(self.logdir), None))
         shutil.rmtree(self.spool, ignore_errors=True)
         self.path.mkdir(mode=0o700, parents=True)
@@ -199,7 +199,9 @@ def test_a_gap_in_a_live_stream_leaves_its_resume_step(journal):
     hello = frame_of(Hello("host", 1, 1, resume_step=5, time=1))
     with contextlib.closing(Intake(str(journal.logdir))) as intake:
         for attempt, ranges in enumerate([{0: frame(6)}, {0: hello, 1000: frame(8)}], start=1):
-            stream = intake.stream(StreamInfo(f"{attempt:016x}", "r", 0, attempt, False, 1, "elsewhere"))
+            stream = intake.stream(
+                StreamInfo(f"{attempt:016x}", "r", 0, attempt, Role.TRAINER, 1, "elsewhere")
+            )
             for offset, data in ranges.items():
                 intake.take(stream, offset, data, floor=offset)
     with catalog.RunView(journal.index, "r") as view:

@@ -17,7 +17,7 @@ from pydantic import TypeAdapter
 from tensorboard.compat.proto.event_pb2 import Event
 
 from caboose._shared.protocol import VERSION, Message, StreamInfo
-from caboose._shared.records import U32, Level, checksummed
+from caboose._shared.records import U32, Level, Role, checksummed
 from caboose._shared.spool import DROPPED, SEGMENT_HEADER, SEGMENT_MAGIC
 from caboose_sidecar.destinations import records, tail
 from caboose_sidecar.events import event_metadata, framing, hidden_events
@@ -46,7 +46,7 @@ CUT, RAW, NEXT_FILE = b"~|~", b"!", b"~#~"
 
 FIXTURES = Path(__file__).parents[1] / "compatibility" / "format-1"
 JOURNAL = next((FIXTURES / "spool").iterdir())
-ORIGIN = Origin(stream=1, attempt=1, flags=0)
+ORIGIN = Origin(stream=1, opened=1, flags=0)
 
 _report_json = TypeAdapter(RunReport).dump_json  # as the API writes it
 
@@ -214,14 +214,14 @@ def events(data):
                 piece = tail.Piece(tail.EventFile("r", path.name, 0, size), 0, size, block.payloads, ends, 0)
                 records.decode(piece, Level.BATCH, records.Type.__args__)
                 streams |= {
-                    each.stream: each.attempt
+                    each.stream: each.opened
                     for each in map(event_metadata.metadata_of, block.payloads)
                     if each
                 }
         _query()
         with contextlib.closing(Intake(str(root / "logs"))) as intake:
-            for number, attempt in [*list(streams.items())[:2], (ORIGIN.stream, ORIGIN.attempt)]:
-                stream = intake.stream(StreamInfo(f"{number:016x}", "r", 0, attempt, False, 1, ""))
+            for number, attempt in [*list(streams.items())[:2], (ORIGIN.stream, ORIGIN.opened)]:
+                stream = intake.stream(StreamInfo(f"{number:016x}", "r", 0, attempt, Role.TRAINER, 1, ""))
                 if (cursor := intake.cursor(stream)) < 1 << 62:
                     intake.take(stream, cursor, _frames(CUT.join(_frame_seeds()[:4])), 0)
 
@@ -238,7 +238,7 @@ def _frame_seeds():
 
 
 def _wire_seeds():
-    info = StreamInfo(JOURNAL.name, "r", 0, 1, False, 1, "example")
+    info = StreamInfo(JOURNAL.name, "r", 0, 1, Role.TRAINER, 1, "example")
     hello, *others = _frame_seeds()
     first = json.encode(Message(VERSION, info, 0, 0, 1e9, first=True)) + CUT + hello
     for each in others:

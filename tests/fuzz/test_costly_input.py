@@ -13,7 +13,7 @@ import zmq
 from msgspec import json
 
 from caboose._shared.protocol import MAX_RECORD_BYTES, VERSION, Ack, Message, StreamInfo
-from caboose._shared.records import U32, Level, checksummed, template_of
+from caboose._shared.records import U32, Level, Role, checksummed, template_of
 from caboose_sidecar.events import framing
 from support.lab import eventually
 
@@ -118,7 +118,7 @@ COSTLY_FRAMES = {
 
 
 def send(socket, run, data, **fields):
-    stream = StreamInfo(f"{time.time_ns():016x}", run, 0, 1, False, 1, "elsewhere")
+    stream = StreamInfo(f"{time.time_ns():016x}", run, 0, 1, Role.TRAINER, 1, "elsewhere")
     message = Message(VERSION, stream, 0, 0, time.time(), flush=1, **fields)
     socket.send_multipart([json.encode(message), data])
     return stream.id

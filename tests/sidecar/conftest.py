@@ -11,7 +11,7 @@ from caboose_sidecar.index.database import Index
 from caboose_sidecar.query import catalog
 from caboose_sidecar.query.visibility import Selection
 
-FIRST_ATTEMPT = Origin(stream=1, attempt=1, flags=0)
+FIRST_ATTEMPT = Origin(stream=1, opened=1, flags=0)
 
 
 class Store:

@@ -24,7 +24,7 @@ def sabotage(files):
     lost = {payload for payload, _ in records[2 :: max(len(records) // 50, 1)]}
     (repeated, _), (changed, found) = records[:2]
     tags, rows = scalar_events.decode([changed], found)
-    origin = event_metadata.Origin(found.stream, found.attempt, found.flags)
+    origin = event_metadata.Origin(found.stream, found.opened, found.flags)
     values = [rows.values[0, 0] + 1e-9, *rows.values[0, 1:]]
     added = [
         framing.frame(repeated),

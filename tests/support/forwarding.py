@@ -12,7 +12,7 @@ from caboose_sidecar.events.scalar_events import Rows, Template
 from caboose_sidecar.logdir import layout
 from support.lab import eventually, strict_json
 
-ORIGIN = Origin(stream=1, attempt=1, flags=0)
+ORIGIN = Origin(stream=1, opened=1, flags=0)
 
 # `Keeper` appends each call to calls.jsonl, in the working directory.
 _PLUGIN_PRELUDE = """\

@@ -5,16 +5,15 @@ from __future__ import annotations
 import contextlib
 import os
 
-from msgspec import structs
-
 from caboose._config.settings import Settings
+from caboose._shared.records import Role
 
 VARIABLE = "CABOOSE_WRAPPER"  # names a file, to which each announcement adds a Python literal on a line
 
 
 def announce(settings: Settings, is_open: bool) -> None:
-    if (path := os.environ.get(VARIABLE)) and (settings.attached or not settings.helper):
-        line = f"{(structs.asdict(settings), os.getpid(), is_open)!a}\n"
+    if (path := os.environ.get(VARIABLE)) and settings.role in (Role.TRAINER, Role.ATTACHED):
+        line = f"{(settings.as_plain(), os.getpid(), is_open)!a}\n"
         # The variable may have travelled to another host, where there is no such file.
         with contextlib.suppress(OSError), open(os.open(path, os.O_WRONLY | os.O_APPEND), "wb") as file:
             file.write(line.encode())

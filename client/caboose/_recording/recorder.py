@@ -32,7 +32,7 @@ class Recorder:
         self.limits = limits
         self.handle = handle
         self.tags = TagRegistry(self.handle, self.limits)
-        self.steps = Steps(0 if settings.resume_step is None else settings.resume_step + 1)
+        self.steps = Steps(settings.counter)
         self.losses = LossWindows()
         self.gpu_queue = GpuQueue(self.handle)
         self.config: dict[str, Any] = {}
@@ -130,7 +130,7 @@ class Recorder:
 
     def _warn_never_kept(self, tag: str) -> None:
         warn_of_tag(
-            (self.handle.settings.attempt, "thinned", tag),
+            (self.handle.settings.opened, "thinned", tag),
             f"log_every={self._log_every} has let no value of {quoted(tag)} through: "
             f"log it at steps that are multiples of {self._log_every}, or with level=Level.EPOCH",
         )
@@ -288,8 +288,8 @@ class Recorder:
         self._send_scalars(list(kept), position, list(kept.values()))
         if names and len(kept) == len(names):
             self._loss_templates[prefix] = names, self.tags.template(list(kept))
-        # TensorBoard keeps only a run's last layout, so a helper's would replace the owner's.
-        if kept and prefix not in self._charted_scopes and not self.handle.settings.helper:
+        # TensorBoard keeps only a run's last layout, so another stream's would replace the trainer's.
+        if kept and prefix not in self._charted_scopes and self.handle.settings.is_trainer:
             self._charted_scopes.append(prefix)
             self.handle.send_record(records.LossCharts(self._charted_scopes, time=position.time))
 
@@ -319,7 +319,7 @@ class Recorder:
         values = redact(values)  # every config passes here, whichever adapter it came from
         self.config.update(values)
         self.handle.send_record(records.Config(values, time=time()))
-        self._hparams_due = self.handle.settings.rank == 0 and not self.handle.settings.helper
+        self._hparams_due = self.handle.settings.rank == 0 and self.handle.settings.is_trainer
 
     def publish_hparams(self) -> None:
         """TensorBoard shows only a run's first hparams, so they wait for updates until logging starts."""

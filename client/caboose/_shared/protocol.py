@@ -9,9 +9,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field, structs
 
-from caboose._shared.records import NEWEST_FORMAT
+from caboose._shared.records import NEWEST_FORMAT, Parent, Role
 
 # A message's version is the format of its journal. An ack's is the newest that its daemon reads.
 VERSION = NEWEST_FORMAT
@@ -26,16 +26,27 @@ class Versioned(Struct):
     version: int
 
 
-class StreamInfo(Struct, frozen=True):
+class StreamInfo(Struct, frozen=True, omit_defaults=True):
     """Whose journal this is. Fixed when the stream opens."""
 
     id: str  # 16 hex digits
     run: str
     rank: int
-    attempt: int  # the time of `init`, in nanoseconds since the epoch
-    helper: bool
-    pid: int
-    pid_space: str  # a pid means something only to a process with the same value
+    opened: int = field(name="attempt")  # the time of `init`, in nanoseconds since the epoch
+    role: Role = Role.TRAINER
+    pid: int = 0
+    pid_space: str = ""  # a pid means something only to a process with the same value
+    parent: Parent | None = None  # whose points the directory must have before this stream's
+    forks_anew: bool = False  # even if the run is a fork of that parent already
+    helper: bool = False  # journals of formats 1 and 2 have this in place of a role
+
+    def __post_init__(self) -> None:
+        if self.helper:
+            structs.force_setattr(self, "role", Role.WORKER)
+
+    @property
+    def is_trainer(self) -> bool:
+        return self.role is Role.TRAINER
 
 
 class GpuView(Struct, frozen=True):
@@ -92,7 +103,8 @@ class Recap(Struct):
     """What a script needs to continue a run."""
 
     state: str | None  # None if there is no such run
-    step: int | None = None
+    step: int | None = None  # the last of the attempts that show
     config: dict[str, Any] = {}
     scalars: dict[str, str] = {}  # each tag's last value, as text since JSON has no NaN
     texts: dict[str, str] = {}
+    counter: int = 0  # where the counter of a launch that continues the run begins

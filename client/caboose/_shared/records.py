@@ -51,6 +51,30 @@ class Level(enum.IntEnum):
     BATCH = 3
 
 
+class Role(enum.IntEnum):
+    """Whose records a stream holds. Only a trainer's stream hides points, and gives a run its state.
+
+    The values are bits of an event's flags. Formats 1 and 2 have `WORKER` for every stream but a trainer's.
+    """
+
+    TRAINER = 0x00
+    WORKER = 0x08  # a forked or unpickled copy of a run
+    ATTACHED = 0x40  # `init(attach=True)`
+    BULK = 0x48  # a process's images and the like, in a journal of their own
+    WRAPPER = 0x80  # `caboose run`, beside a run that its command has opened
+    INHERITED = 0x88  # what a fork has copied from its parent
+
+
+ROLE_BITS = 0xC8
+
+
+class Parent(Struct, frozen=True):
+    """The run that a fork begins with, and the last step that it takes from it."""
+
+    run: str
+    step: int
+
+
 class Base(Struct, kw_only=True, omit_defaults=True):
     time: float
     step: int = 0
@@ -62,8 +86,10 @@ class Hello(Base, tag="hello"):
     pid: int
     world_size: int
     resume_step: int | None = None
-    process: str = ""  # the same for all the attempts of one process
-    attached: bool = False  # it is meant to join a run that exists
+    process: str = ""  # the same for all the streams of one process
+    resume: bool | None = None
+    parent: Parent | None = None
+    counter: int = 0  # the step at which the client's counter begins
     summary_writer: bool = False  # scripts also open one of those just to add a result
 
 

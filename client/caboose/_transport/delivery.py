@@ -109,7 +109,7 @@ class Delivery:
         )
         if wants_stacks and reaches_end:
             message.stacks, self._stacks_sent = stacks(), self._stacks_asked
-        if not self.stream.info.helper:  # the daemon records no hardware for those
+        if self.stream.info.is_trainer:  # the daemon records no hardware for those
             stats = stats_reader(self.stream.info.pid).stats(now, ending=message.last and not self._last_sent)
             if stats is not self._stats_sent:
                 message.figures, self._stats_sent = Raw(json.encode(stats)), stats
@@ -142,7 +142,7 @@ class Delivery:
         if ack.logdir and ack.logdir != self._logdir:
             self._learn_logdir(ack)
         for notice in ack.notices:
-            warn_once((stream.info.attempt, notice), notice)
+            warn_once((stream.info.opened, notice), notice)
         self._stacks_asked = ack.stacks
         self.durable = max(self.durable, ack.durable)
         # Even the refusal of an earlier round can confirm more, and what is confirmed is freed.

@@ -5,30 +5,46 @@ from __future__ import annotations
 import contextlib
 import time
 
-import zmq
-from msgspec import DecodeError, json
+from msgspec import DecodeError, json, structs
 
 from caboose._config.settings import Settings
-from caboose._shared.connection import Connection, Context
+from caboose._shared.guard import say
 from caboose._shared.protocol import RECAP_REQUEST, Recap
-from caboose._transport.daemon_link import address_of
-from caboose._transport.launch import Launcher
+from caboose._transport.stream_handle import undelivered
 
+_WAIT_SECONDS = 5.0
 _POLL_SECONDS = 0.02
 _REPEAT_SECONDS = 1.0  # the daemon that was asked may have been leaving
 
 
-def ask(settings: Settings, seconds: float) -> Recap | None:
+def continued(settings: Settings) -> Settings:
+    """With `resume=True` and no step to resume at, the counter goes on from the run's last step."""
+    if not settings.resume or settings.resume_step is not None or settings.disabled:
+        return settings
+    if (recap := ask(settings)) is None:
+        say(f"no daemon has said where {settings.name} stands, so give your steps: the counter cannot go on")
+        return settings
+    return structs.replace(settings, counter=max(recap.counter, settings.counter))
+
+
+def ask(settings: Settings) -> Recap | None:
     """None if no daemon answers in time."""
-    with contextlib.suppress(OSError, zmq.ZMQError), zmq.Context() as context:
-        return _ask(context, settings, time.monotonic() + seconds)
-    return None
+    import zmq  # not at the top, so that `import caboose` does not load ZeroMQ
 
+    from caboose._shared.connection import Connection
+    from caboose._transport.daemon_link import address_of
+    from caboose._transport.launch import Launcher
 
-def _ask(context: Context, settings: Settings, deadline: float) -> Recap | None:
+    deadline, ask_at = time.monotonic() + _WAIT_SECONDS, 0.0
+    for stream in list(undelivered.values()):
+        if stream.info.run == settings.name and stream.journal.end()[1]:  # this process has just closed it
+            stream.wait(None, deadline - time.monotonic())
     launcher = None if settings.address else Launcher(settings)
-    ask_at = 0.0
-    with contextlib.closing(Connection(context, address_of(settings))) as connection:
+    with (
+        contextlib.suppress(OSError, zmq.ZMQError),
+        zmq.Context() as context,
+        contextlib.closing(Connection(context, address_of(settings))) as connection,
+    ):
         while (now := time.monotonic()) < deadline:
             if not connection.is_writable():
                 if launcher:

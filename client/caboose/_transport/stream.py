@@ -16,7 +16,7 @@ from caboose._shared import os_threads, places, posix_support, spool
 from caboose._shared.guard import reraise_if_from_signal_handler
 from caboose._shared.limits import Reason
 from caboose._shared.protocol import StreamInfo
-from caboose._shared.records import FIRST_FORMAT
+from caboose._shared.records import FIRST_FORMAT, Role
 from caboose._transport.journal import Finished, Journal, warn_spool_unusable
 
 # Open streams that this process's sender has not yet taken up.
@@ -48,11 +48,13 @@ class Stream:
             id=os.urandom(8).hex(),
             run=settings.name,
             rank=settings.rank,
-            attempt=settings.attempt,
+            opened=settings.opened,
             # Only the first journal sets the run's state, so a later one may come late or never.
-            helper=settings.helper or journal_format > FIRST_FORMAT,
+            role=Role.BULK if journal_format > FIRST_FORMAT else settings.role,
             pid=os.getpid(),
             pid_space=places.pid_space(),
+            parent=settings.parent,
+            forks_anew=settings.resume is False,
         )
         address = os.fsencode(settings.address) if settings.address else None
         self._description = spool.Description(

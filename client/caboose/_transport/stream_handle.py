@@ -10,8 +10,6 @@ import os
 import time
 from typing import TYPE_CHECKING, NoReturn
 
-from msgspec import structs
-
 from caboose._config.settings import Settings
 from caboose._shared.guard import reraise_if_from_signal_handler, say, warn_of_tag, warn_once
 from caboose._shared.limits import Limits, Reason
@@ -23,6 +21,7 @@ from caboose._shared.records import (
     Goodbye,
     Hello,
     Record,
+    Role,
     WithContent,
     frame_of,
 )
@@ -105,7 +104,9 @@ class StreamHandle:
             process=f"{os.getpid()}-{_IMPORTED_AT}",
             # A stream that reopens an attempt must not hide that attempt's own points.
             resume_step=None if self._opened_before else settings.resume_step,
-            attached=settings.attached and announce,
+            resume=None if self._opened_before else settings.resume,
+            parent=settings.parent,
+            counter=settings.counter,
             summary_writer=settings.summary_writer,
         )
         stream.journal.append(frame_of(hello), force=True)
@@ -172,7 +173,7 @@ class StreamHandle:
         self._count_drop(reason, count)
         verb = "cutting" if reason is Reason.TEXT_CUT else "skipping"
         warn = warn_once if reason in (Reason.SPOOL_FULL, Reason.TOO_MANY_TAGS) else warn_of_tag
-        warn((self.settings.attempt, reason, what), f"{verb} {what}: {why}")
+        warn((self.settings.opened, reason, what), f"{verb} {what}: {why}")
 
     def _count_drop(self, reason: Reason, count: int) -> None:
         self._stream().count_drop(reason, count)
@@ -209,8 +210,8 @@ class StreamHandle:
         """A flush of this handle is to cover what that one has closed, too."""
         self._closed = earlier._closed
 
-    def become_helper(self) -> None:
-        self.settings = structs.replace(self.settings, helper=True, resume_step=None)
+    def become_worker(self) -> None:
+        self.settings = self.settings.in_role(Role.WORKER)
 
 
 def give_up_on(stream: Stream) -> None:

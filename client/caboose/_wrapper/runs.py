@@ -12,14 +12,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from msgspec import structs
-
 from caboose._config.settings import Settings, resolve_settings
 from caboose._run import Run
 from caboose._shared.exit_statuses import outcome_of_status
 from caboose._shared.limits import Reason
 from caboose._shared.posix_support import pid_exists
-from caboose._shared.records import COUNTED, Config, Console, Exit, Goodbye, Level
+from caboose._shared.records import COUNTED, Config, Console, Exit, Goodbye, Level, Role
 
 _OWN_RUN_SECONDS = 2.0  # so that a script that is quick to open its run never causes another
 _FIRST_RANK_SECONDS = 3.0  # how long output waits for a lower rank than those that have come
@@ -37,18 +35,16 @@ class _Opened:
     pid: int
     since: float
     is_open: bool = True
-    helper: Run | None = None
+    beside: Run | None = None
 
     def send(self, record: Console | Exit) -> None:
-        self.helper = self.helper or Run(
-            structs.replace(self.settings, helper=True, attached=False, resume_step=None)
-        )
-        self.helper._handle.send_record(record)
+        self.beside = self.beside or Run(self.settings.in_role(Role.WRAPPER))
+        self.beside._handle.send_record(record)
 
     def release(self) -> None:
-        if self.helper:
-            self.helper.close(0)
-            self.helper = None
+        if self.beside:
+            self.beside.close(0)
+            self.beside = None
 
 
 def _place(settings: Settings) -> tuple[str | None, str, str]:
@@ -89,7 +85,7 @@ class CommandRuns:
             for record in records:
                 own._handle.send_record(record)
         if (count := skipped_reads - self._skipped) and (
-            run := audience[0].helper if audience else self._own
+            run := audience[0].beside if audience else self._own
         ):
             run._handle.drop(Reason.SPOOL_FULL, "console output", "it comes too fast to store", count)
             self._skipped = skipped_reads
@@ -135,14 +131,11 @@ class CommandRuns:
         *lines, self._unread = (self._unread + self._announcements.read()).split(b"\n")
         before, new = self._latest, []
         for fields, pid, is_open in (ast.literal_eval(line.decode()) for line in lines):
-            # The command may have another release of Caboose.
-            settings = Settings(
-                **{name: fields[name] for name in Settings.__struct_fields__ if name in fields}
-            )
+            settings = Settings.from_plain(fields)
             if is_open:
                 new.append(_Opened(settings, pid, time.monotonic()))
-                self._opened[pid, settings.attempt] = new[-1]
-            elif known := self._opened.get((pid, settings.attempt)):
+                self._opened[pid, settings.opened] = new[-1]
+            elif known := self._opened.get((pid, settings.opened)):
                 known.is_open = False
         if new:
             names = {_place(each.settings) for each in new if each.is_open} or {_place(new[-1].settings)}
@@ -151,7 +144,7 @@ class CommandRuns:
         return before + new
 
     def _open_own(self) -> Run:
-        self._own = run = Run(resolve_settings(lenient=True).new_attempt())
+        self._own = run = Run(resolve_settings(lenient=True).opened_now())
         run._wrapped_command = self._command
         run._steps.ended_at = run.step  # it has no steps, so it cannot stall
         run._open(None)

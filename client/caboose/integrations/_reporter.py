@@ -112,7 +112,7 @@ class Reporter(RunChoice):
     def _is_provisional(self, run: Run) -> bool:
         """Whether it was opened for an evaluation, or before the framework knew the name."""
         name = self._chosen(self.default_name, None)[0]
-        return run._handle.settings.helper or (name is not None and run_name(name) != run.name)
+        return not run._handle.settings.is_trainer or (name is not None and run_name(name) != run.name)
 
     def begin_evaluation(self, from_checkpoint: bool = False) -> Run:
         """Evaluating an earlier job's run must neither hide its points nor change its state."""

@@ -107,7 +107,7 @@ class RunChoice:
             return None
         # The unnamed fits of a sweep are a run each, and an evaluation's run cannot take a training.
         if (made_for := made_by_adapters.get(run)) and (
-            name is None or made_for != (name, logdir) or run._handle.settings.helper
+            name is None or made_for != (name, logdir) or not run._handle.settings.is_trainer
         ):
             return None
         if self.logdir is not None and real_path(self.logdir) != run._handle.settings.logdir:

@@ -23,7 +23,7 @@ from caboose._shared import places
 from caboose._shared.guard import reraise_if_from_signal_handler
 from caboose._shared.limits import Reason
 from caboose._shared.numbers import to_step
-from caboose._shared.records import Level
+from caboose._shared.records import Level, Role
 from caboose._shared.redaction import redact
 from caboose._shared.text import to_text
 from caboose.integrations import _hparams
@@ -47,8 +47,8 @@ def _settings_for(log_dir: str, purge_step: object) -> Settings:
         resume_step = max(step, 0) - 1
     brief = logdir != usual.logdir  # a sweep may have such a log directory, and a daemon, for each trial
     return structs.replace(
-        usual, logdir=logdir, name=name, resume_step=resume_step, brief_daemon=brief, summary_writer=True
-    ).new_attempt()
+        usual.beginning(resume_step), logdir=logdir, name=name, brief_daemon=brief, summary_writer=True
+    ).opened_now()
 
 
 def _logdir_and_name(path: str, usual: Settings) -> tuple[str, str]:
@@ -84,14 +84,14 @@ class _FileWriter(torch_board.FileWriter):
         return self._log_dir
 
     def beneath(self, directory: str) -> _FileWriter:
-        """A helper, so that a directory of one curve gets no hardware of its own."""
+        """A worker, so that a directory of one curve gets no hardware of its own."""
         own = self.run._handle.settings
         inside = os.path.relpath(os.path.join(self._path, directory), self._path)  # it may be absolute
         name = os.path.normpath(f"{own.name}/{inside}")
         if name == own.name:
             return self
         name = places.run_name(name)
-        settings = structs.replace(own, name=name, helper=True, resume_step=None)
+        settings = structs.replace(own.in_role(Role.WORKER), name=name)
         return _FileWriter(os.path.join(self._log_dir, directory), Run(settings))
 
     def add_scalar(self, tag: str, value: Any, step: int | None, walltime: float | None) -> None:

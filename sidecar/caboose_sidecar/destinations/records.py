@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, cast
 from google.protobuf.message import DecodeError as ProtobufError
 from msgspec import DecodeError, json
 
-from caboose._shared.records import LEVEL_BITS, Level
+from caboose._shared.records import LEVEL_BITS, Level, Role
 from caboose_sidecar.destinations import base
 from caboose_sidecar.destinations.tail import EventFile, Piece
 from caboose_sidecar.events import event_metadata, other_events, scalar_events
@@ -98,7 +98,7 @@ def _other(piece: Piece, number: int, metadata: EventMetadata, extras: Collectio
     except (DecodeError, UnicodeDecodeError):
         return _unreadable(piece, number)
     offer = kind_of(body).to_offer(body)
-    if offer is None or (offer.owner_only and metadata.flags & event_metadata.HELPER):
+    if offer is None or (offer.owner_only and metadata.role is not Role.TRAINER):
         return None
     if offer.on_request and offer.on_request not in extras:
         return None

@@ -12,22 +12,24 @@ from __future__ import annotations
 import struct
 from typing import NamedTuple
 
+from caboose._shared.records import ROLE_BITS, Role
+
 PLAIN_VERSION = 1
 HIDDEN_VERSION = 2  # only those events have it, so that older readers go on reading all others
 VERSION = HIDDEN_VERSION  # the highest that this Caboose reads
 MAGIC = b"\xca\xb0\x05\xe5"
 
-# Beside the level, COUNTED and TIME_GIVEN, which are the client's.
-HELPER = 0x08
+# Beside the level, COUNTED and TIME_GIVEN, which are the client's, and the bits of the stream's `Role`.
 HARDWARE = 0x10
 
 EPISODES_SHAPE = 2  # a shape of their own, so that a search finds the last of these notes directly
 
-# offset, stream, attempt, shape, body bytes, payload bytes, flags, version, magic
+# offset, stream, opened, shape, body bytes, payload bytes, flags, version, magic
 LAYOUT = struct.Struct("<QQqQIIBB4s")
 STREAM_AT = 8
 FLAGS_AT = 40
 VERSION_AT = -len(MAGIC) - 1
+_ROLES = {role.value: role for role in Role}
 _BODY_KEY = b"\xca\x3e"
 METADATA_KEY = b"\xc2\x3e" + bytes([LAYOUT.size])
 FIELD_BYTES = len(METADATA_KEY) + LAYOUT.size
@@ -37,18 +39,22 @@ class Origin(NamedTuple):
     """What all the events of one stream share."""
 
     stream: int
-    attempt: int
+    opened: int
     flags: int
 
 
 class EventMetadata(NamedTuple):
     offset: int  # in the journal, after this record
     stream: int
-    attempt: int
+    opened: int
     shape: int  # odd for scalars, and equal if their tags are; even if the body is JSON
     body_bytes: int
     payload_bytes: int
     flags: int
+
+    @property
+    def role(self) -> Role:
+        return _ROLES.get(self.flags & ROLE_BITS, Role.WORKER)
 
     @property
     def has_scalars(self) -> bool:
@@ -73,7 +79,7 @@ def with_metadata(
     start = event + _BODY_KEY + varint(len(body)) + body + METADATA_KEY
     sizes = len(body), len(start) + LAYOUT.size
     flags |= origin.flags
-    whose = origin.stream, origin.attempt
+    whose = origin.stream, origin.opened
     return start + LAYOUT.pack(offset, *whose, shape, *sizes, flags, PLAIN_VERSION, MAGIC)
 
 

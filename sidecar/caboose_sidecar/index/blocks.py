@@ -16,7 +16,7 @@ import numpy as np
 from google.protobuf.message import DecodeError as ProtobufError
 from msgspec import DecodeError, json
 
-from caboose._shared.records import Base, Level
+from caboose._shared.records import Base, Level, Role
 from caboose_sidecar.events import event_metadata, framing, hidden_events, other_events, scalar_events
 from caboose_sidecar.events.event_metadata import EventMetadata
 from caboose_sidecar.events.kinds.table import kind_of
@@ -151,9 +151,7 @@ class BlockIndexer:
 
     def _own_stream(self, metadata: EventMetadata) -> tuple[str, StreamSummary]:
         stream = f"{metadata.stream:016x}"
-        new = self._summaries.get(stream) or StreamSummary(
-            metadata.attempt, bool(metadata.flags & event_metadata.HELPER)
-        )
+        new = self._summaries.get(stream) or StreamSummary(metadata.opened, metadata.role)
         return stream, self._summary(stream, new)
 
     def _take_scalars(self, metadata: EventMetadata, payloads: list[bytes]) -> None:
@@ -216,7 +214,7 @@ class BlockIndexer:
         """Only a session with content has one, so the START that begins Caboose's files hides nothing."""
         stream = f"{self._file_id:08x}-{session.began:x}"
         new = self._summaries.get(stream) or StreamSummary(
-            session.began or 0, helper=True, foreign=True, purge_step=session.purge_step
+            session.began or 0, Role.ATTACHED, foreign=True, purge_step=session.purge_step
         )
         return stream, self._summary(stream, new)
 

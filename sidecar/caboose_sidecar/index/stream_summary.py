@@ -17,6 +17,7 @@ from caboose._shared.records import (
     Goodbye,
     Hello,
     Progress,
+    Role,
 )
 from caboose_sidecar.events.kinds.table import kind_of
 from caboose_sidecar.events.notes import AnyRecord, Dropped, Episodes, Killed, Missing
@@ -77,8 +78,8 @@ class RecentPace(Struct, omit_defaults=True):
 
 
 class StreamSummary(Struct):
-    attempt: int
-    helper: bool
+    opened: int
+    role: Role
     first_seen: float = 1e18
     last_seen: float = 0.0
     hello: Hello | None = None
@@ -112,7 +113,7 @@ class StreamSummary(Struct):
                 self.hello = record
             case Goodbye():
                 self.goodbye = record
-                self.helper |= record.withdrawn
+                self.role = Role.WRAPPER if record.withdrawn else self.role
             case Exit():
                 self.exit = record
             case Progress():

@@ -92,7 +92,7 @@ class Intake:
         if offset + len(data) <= cursor:
             return EncodedBatch()
         if (
-            stream.info.helper and len(data) > _SLOW_BYTES
+            not stream.info.is_trainer and len(data) > _SLOW_BYTES
         ):  # images, perhaps: no other directory waits for them
             with self.unlocked():
                 batch = Converter().convert(data[cursor - offset :], cursor, stream.origin)
@@ -124,7 +124,7 @@ class Intake:
         return self.recovered(stream)[0]
 
     def offsets(self, stream: ReceivedStream) -> Offsets:
-        directory, attempt = stream.directory, stream.info.attempt
+        directory, attempt = stream.directory, stream.info.opened
         if stream.offsets is None and attempt in directory.attempts:
             stream.offsets = directory.attempts[attempt].offsets
         if stream.offsets is None:
@@ -149,10 +149,10 @@ class Intake:
     def append(self, stream: ReceivedStream, events: bytes | memoryview) -> None:
         offsets = self.offsets(stream)
         with self._using_files(stream.directory):
-            stream.directory.append(stream.info.attempt, offsets, events)
+            stream.directory.append(stream.info.opened, offsets, events)
         self.written.add(stream.directory.name)
-        for each in stream.directory.streams.values() if stream.info.helper else [stream]:
-            if each.first_events is not None and each.info.attempt == stream.info.attempt:
+        for each in stream.directory.streams.values() if not stream.info.is_trainer else [stream]:
+            if each.first_events is not None and each.info.opened == stream.info.opened:
                 if len(each.first_events) + len(events) <= _MOST_FIRST_BYTES:
                     each.first_events += events
                 elif each is stream:

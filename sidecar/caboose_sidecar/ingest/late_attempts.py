@@ -40,7 +40,7 @@ class LateAttempt:
         return {
             attempt: each
             for attempt, each in self._contents.later_than(self.started).items()
-            if not each.is_helper and attempt not in self._beside
+            if each.has_trainer and attempt not in self._beside
         }
 
     def screened(self, events: bytes | memoryview) -> bytes | memoryview:

@@ -12,7 +12,7 @@ from caboose._shared.protocol import StreamInfo
 from caboose._shared.records import Config, Hello
 from caboose_sidecar.alerts.stream_health import StreamHealth
 from caboose_sidecar.awake_clock import awake
-from caboose_sidecar.events.event_metadata import HELPER, Origin
+from caboose_sidecar.events.event_metadata import Origin
 from caboose_sidecar.events.notes import AnyRecord
 from caboose_sidecar.ingest.late_attempts import LateAttempt
 from caboose_sidecar.logdir.clocks import Offsets
@@ -40,8 +40,8 @@ class Directory:
 
     def remove(self, stream: ReceivedStream) -> None:
         del self.streams[stream.info.id]
-        if all(other.info.attempt != stream.info.attempt for other in self.streams.values()):
-            self.attempts.pop(stream.info.attempt, None)
+        if all(other.info.opened != stream.info.opened for other in self.streams.values()):
+            self.attempts.pop(stream.info.opened, None)
 
 
 @dataclass(eq=False)
@@ -71,7 +71,7 @@ class ReceivedStream:
         return time.time() + self.clock_lead
 
     def latest(self) -> float:
-        self.latest_time = max(self.latest_time, self.trainer_time(), self.info.attempt / 1e9)
+        self.latest_time = max(self.latest_time, self.trainer_time(), self.info.opened / 1e9)
         return self.latest_time
 
     def introduction(self) -> list[AnyRecord]:
@@ -87,4 +87,4 @@ class ReceivedStream:
 
     @property
     def origin(self) -> Origin:
-        return Origin(int(self.info.id, 16), self.info.attempt, HELPER if self.info.helper else 0)
+        return Origin(int(self.info.id, 16), self.info.opened, self.info.role)

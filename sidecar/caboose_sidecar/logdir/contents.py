@@ -17,7 +17,7 @@ from typing import BinaryIO
 from google.protobuf.message import DecodeError as ProtobufError
 from tensorboard.compat.proto.event_pb2 import Event
 
-from caboose._shared.records import Hello
+from caboose._shared.records import Hello, Role
 from caboose_sidecar.events import event_metadata, framing
 from caboose_sidecar.events.event_metadata import EventMetadata, Origin
 from caboose_sidecar.events.notes import Episodes
@@ -40,7 +40,7 @@ _ORIGIN = struct.Struct("<Qq")
 @dataclass
 class FoundAttempt:
     started: float  # by the directory's clock
-    is_helper: bool = True  # until an event that is no helper's is found
+    has_trainer: bool = False
     resume_step: int | None = None
     highest_steps: dict[str, int] = field(default_factory=dict)  # by tag, as TensorBoard has them
 
@@ -154,7 +154,7 @@ def _tail(file: BinaryIO, start: int, end: int) -> Iterator[tuple[int, re.Match[
 
 
 def _take(found: FoundAttempt, metadata: EventMetadata, payload: bytes) -> None:
-    found.is_helper &= bool(metadata.flags & event_metadata.HELPER)
+    found.has_trainer |= metadata.role is Role.TRAINER
     with contextlib.suppress(ProtobufError, UnicodeDecodeError):
         event = Event.FromString(payload)
         for value in event.summary.value:

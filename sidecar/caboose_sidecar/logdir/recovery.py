@@ -63,7 +63,7 @@ def events_backwards(
     path: str, origin: Origin, flags: int = 0, shape: int | None = None
 ) -> Iterator[tuple[str, EventMetadata, bytes]]:
     """The stream's whole events that have all of `flags`, and `shape` if it is given, with their files."""
-    needle = struct.pack("<Qq", origin.stream, origin.attempt) + (struct.pack("<Q", shape) if shape else b"")
+    needle = struct.pack("<Qq", origin.stream, origin.opened) + (struct.pack("<Q", shape) if shape else b"")
     for entry in reversed(layout.event_files(path)):
         with open(entry.path, "rb", buffering=0) as file:
             for end in _metadata_ends(file, needle):

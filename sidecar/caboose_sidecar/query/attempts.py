@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec import json
 
-from caboose._shared.records import Hello
+from caboose._shared.records import Hello, Role
 from caboose_sidecar.index.stream_summary import StreamSummary
 
 _decode = json.Decoder(StreamSummary).decode
@@ -19,7 +19,7 @@ _decode = json.Decoder(StreamSummary).decode
 
 def start_of(stream: StreamSummary) -> int:
     """In nanoseconds, on the clock that orders a directory's attempts."""
-    return stream.attempt + int(stream.order_offset * 1e9)
+    return stream.opened + int(stream.order_offset * 1e9)
 
 
 @dataclass(eq=False)
@@ -86,8 +86,8 @@ def streams_of(db: sqlite3.Connection, directory: str) -> dict[str, StreamSummar
     )
     # All of an attempt's streams take the place of its first owner, so that none hides another.
     offsets: dict[int, float] = {}
-    for _, summary in sorted(streams, key=lambda item: item[1].helper):
-        summary.order_offset = offsets.setdefault(summary.attempt, summary.order_offset)
+    for _, summary in sorted(streams, key=lambda item: item[1].role is not Role.TRAINER):
+        summary.order_offset = offsets.setdefault(summary.opened, summary.order_offset)
     return dict(sorted(streams, key=lambda item: start_of(item[1])))
 
 
@@ -99,8 +99,8 @@ def last_unpurged_steps(streams: dict[str, StreamSummary]) -> dict[str, int]:
             continue
         for stream, earlier in streams.items():
             # A writer that goes on beside it, as training does beside evaluation, was not restarted.
-            goes_on = earlier.last_seen > later.attempt / 1e9 and _file_of(stream) != _file_of(restart)
-            if earlier.attempt < later.attempt and not goes_on:
+            goes_on = earlier.last_seen > later.opened / 1e9 and _file_of(stream) != _file_of(restart)
+            if earlier.opened < later.opened and not goes_on:
                 last_steps[stream] = min(later.purge_step - 1, last_steps.get(stream, later.purge_step))
     return last_steps
 
@@ -113,8 +113,8 @@ def owners(streams: dict[str, StreamSummary]) -> list[Attempt]:
     """The attempts that may hide points and set the state, the oldest first."""
     attempts: dict[int, Attempt] = {}
     for stream, summary in streams.items():
-        if not summary.helper:
-            attempts.setdefault(summary.attempt, Attempt(start_of(summary))).streams[stream] = summary
+        if summary.role is Role.TRAINER:
+            attempts.setdefault(summary.opened, Attempt(start_of(summary))).streams[stream] = summary
     found: list[Attempt] = []
     for attempt in attempts.values():
         # An `init` that resumes nothing, while the owner still lives, is an evaluation or the like.

@@ -151,9 +151,9 @@ class History:
 
     def exit_of(self, rank: int, attempt: Attempt) -> Exit | None:
         """What `caboose run` has recorded for it."""
-        number = attempt.latest.attempt
+        number = attempt.latest.opened
         return next(
-            (each.exit for each in self.streams[rank].values() if each.exit and each.attempt == number), None
+            (each.exit for each in self.streams[rank].values() if each.exit and each.opened == number), None
         )
 
     @property
@@ -162,5 +162,5 @@ class History:
         streams = (
             [] if self.launches else [each for of_rank in self.streams.values() for each in of_rank.values()]
         )
-        withdrawn = {each.attempt for each in streams if each.goodbye and each.goodbye.withdrawn}
-        return bool(withdrawn) and all(each.attempt in withdrawn for each in streams)
+        withdrawn = {each.opened for each in streams if each.goodbye and each.goodbye.withdrawn}
+        return bool(withdrawn) and all(each.opened in withdrawn for each in streams)

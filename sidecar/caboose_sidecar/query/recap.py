@@ -25,6 +25,7 @@ def recap_of(index: Index, name: str, liveness: Liveness) -> Recap:
     with view:
         report = view.report(liveness)
         recap = Recap(report.state, report.step, report.config)
+        recap.counter = 0 if report.step is None else report.step + 1
         for tag in view.tags("scalars"):
             if not tag.startswith(DAEMON_TAGS) and (value := view.last_value(tag)) is not None:
                 recap.scalars[tag] = repr(value)

@@ -72,7 +72,7 @@ def _rank_report(rank: int, attempt: Attempt, liveness: Liveness) -> RankReport:
         state=state,
         reason=latest.goodbye.reason if latest.goodbye else None,
         step=attempt.step,
-        started=latest.attempt / 1e9 + liveness.correction(latest),
+        started=latest.opened / 1e9 + liveness.correction(latest),
         last_seen=latest.last_seen + liveness.correction(latest),
         host=latest.hello.host if latest.hello else None,
         pid=latest.hello.pid if latest.hello else None,

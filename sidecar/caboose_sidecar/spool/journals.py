@@ -32,9 +32,7 @@ def check(info: StreamInfo) -> None:
     """Raises ValueError for what no client sends, such as a path out of the log directory."""
     if not is_run_name(info.run):
         raise ValueError(f"{info.run[:200]!r} cannot name a run")
-    if not (
-        re.fullmatch("[0-9a-f]{16}", info.id) and 0 <= info.rank < 1 << 62 and 0 < info.attempt < 1 << 63
-    ):
+    if not (re.fullmatch("[0-9a-f]{16}", info.id) and 0 <= info.rank < 1 << 62 and 0 < info.opened < 1 << 63):
         raise ValueError("the stream's id, rank or attempt is out of range")
     if not 0 <= info.pid < 1 << 31:
         raise ValueError("the stream's pid is out of range")
@@ -55,7 +53,7 @@ class SpooledJournal:
     @property
     def order(self) -> tuple[int, int]:
         """The oldest attempt is delivered first, and of its journals the one that has its hello."""
-        return self.info.attempt, self.format
+        return self.info.opened, self.format
 
     @property
     def alive(self) -> bool:

@@ -10,6 +10,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from caboose._shared import records as journal_records
+from caboose._shared.records import Role
 from caboose_sidecar.events import event_metadata, scalar_events
 from caboose_sidecar.events.scalar_events import Rows, Template
 from caboose_sidecar.ingest.encoding import Converter
@@ -24,7 +25,7 @@ origins = st.builds(
     event_metadata.Origin,
     st.integers(0, 2**64 - 1),
     st.integers(0, 2**63 - 1),
-    st.sampled_from([0, event_metadata.HELPER]),
+    st.sampled_from(Role),
 )
 
 
@@ -61,7 +62,7 @@ def check_scalars(payload, record, origin, offset):
     assert str(as_tensorboard_sees(payload)) == str(expected)  # as text, in which NaN equals NaN
 
     found = event_metadata.metadata_of(payload)
-    assert (found.stream, found.attempt, found.offset) == (origin.stream, origin.attempt, offset)
+    assert (found.stream, found.opened, found.offset) == (origin.stream, origin.opened, offset)
     assert found.flags == record_flags | origin.flags
     decoded_tags, rows = scalar_events.decode([payload], found)
     assert (decoded_tags, rows.times.tolist(), rows.steps.tolist()) == (tags, [time], [step])

@@ -11,6 +11,7 @@ import pytest
 from caboose import Level
 from caboose._shared import records
 from caboose._shared.protocol import StreamInfo
+from caboose._shared.records import Role
 from caboose_sidecar.events.event_metadata import Origin
 from caboose_sidecar.events.scalar_events import Rows, Template
 from caboose_sidecar.index.database import Index
@@ -49,7 +50,7 @@ def test_many_journals_of_one_large_run_read_it_only_twice(store):
     before = psutil.Process().io_counters().read_chars
     with contextlib.closing(Intake(os.path.dirname(store.directory))) as intake:
         for number in range(2, 42):
-            stream = intake.stream(StreamInfo(f"{number:016x}", "r", 0, 1, True, 1, "elsewhere"))
+            stream = intake.stream(StreamInfo(f"{number:016x}", "r", 0, 1, Role.WORKER, 1, "elsewhere"))
             intake.take(stream, 0, records.frame_of(records.Text("t", "x", time=1.0, step=number)), 0)
             intake.release(stream, retired=True)
     assert psutil.Process().io_counters().read_chars - before < 4 * size

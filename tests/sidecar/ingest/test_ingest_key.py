@@ -9,6 +9,7 @@ from msgspec import json
 import caboose
 from caboose._shared.connection import curve_pairs, monitor_events, watch
 from caboose._shared.protocol import MAX_RECORD_BYTES, VERSION, Message, StreamInfo
+from caboose._shared.records import Role
 from support.lab import eventually
 from support.system import free_ports
 
@@ -21,7 +22,9 @@ TRAINER = """
     tell(run.close(float(wait())))
 """
 POINTS = [(step, step) for step in range(100)]
-HEADER = json.encode(Message(VERSION, StreamInfo("0" * 16, "r", 0, 1, False, 1, ""), 0, 0, time.time()))
+HEADER = json.encode(
+    Message(VERSION, StreamInfo("0" * 16, "r", 0, 1, Role.TRAINER, 1, ""), 0, 0, time.time())
+)
 
 
 @pytest.fixture

@@ -7,10 +7,10 @@ import zmq
 from msgspec import json, structs
 
 from caboose._shared.protocol import VERSION, Ack, Message, StreamInfo
-from caboose._shared.records import Level, checksummed, template_of
+from caboose._shared.records import Level, Role, checksummed, template_of
 from caboose_sidecar.ingest.directory_worker import SILENT_SECONDS
 
-STREAM = StreamInfo("0123456789abcdef", "r", 0, 1, False, 1, "elsewhere")
+STREAM = StreamInfo("0123456789abcdef", "r", 0, 1, Role.TRAINER, 1, "elsewhere")
 
 
 def point(step):

@@ -100,7 +100,15 @@ def test_the_api_shows_what_the_model_does(new_store, launches):
         is_helper, now = each["kind"] == "helper", now + 1.01
         resume_step, points = model.launch(number, each["kind"], each["length"], each["back"], each["end"])
         began = now + each["clock"]
-        info = StreamInfo(f"{number:016x}", "r", 0, int(began * 1e9), is_helper, number, "elsewhere")
+        info = StreamInfo(
+            f"{number:016x}",
+            "r",
+            0,
+            int(began * 1e9),
+            records.Role.ATTACHED if is_helper else records.Role.TRAINER,
+            number,
+            "elsewhere",
+        )
         data = journal(number, began, resume_step, points, None if is_helper else model.state)
         if each["late"]:
             late.append((info, data, each["clock"]))

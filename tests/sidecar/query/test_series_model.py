@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from caboose._shared.records import COUNTED, Hello
-from caboose_sidecar.events.event_metadata import HELPER, Origin
+from caboose._shared.records import COUNTED, Hello, Role
+from caboose_sidecar.events.event_metadata import Origin
 from caboose_sidecar.index import chunks
 from caboose_sidecar.index.points import POINT, merged
 from caboose_sidecar.query import reduce
@@ -55,9 +55,9 @@ def test_attempts_in_any_order_of_arrival_give_the_models_series(new_store, atte
     store, clock, selection = new_store(), itertools.count(1), Selection(**chosen)
     visible, writes = [], []
     for number, (resume, batches) in enumerate(attempts, 1):
-        origin = Origin(number, next(clock) * 10**9, HELPER if resume == "helper" else 0)
+        origin = Origin(number, next(clock) * 10**9, Role.WORKER if resume == "helper" else 0)
         resume_step = resume if isinstance(resume, int) else None
-        events = [store.record(Hello("host", 1, 1, resume_step, time=origin.attempt / 1e9), origin)]
+        events = [store.record(Hello("host", 1, 1, resume_step, time=origin.opened / 1e9), origin)]
         own = []
         for flags, batch in batches:
             points = [(step, time := next(clock), time / 3) for step in batch]
@@ -181,5 +181,5 @@ def test_a_chart_from_outlines_shows_nothing_that_a_resume_hid(new_store):
 def test_spikes_of_a_sparse_stream_among_a_dense_ones_points_all_show(new_store):
     store, spikes = new_store(), range(500, 200_000, 20_000)
     store.append(store.events([(step, step, 1.0) for step in range(200_000)]))
-    store.append(store.events([(step, LONG, 9.0) for step in spikes], Origin(2, 2, HELPER)))
+    store.append(store.events([(step, LONG, 9.0) for step in spikes], Origin(2, 2, Role.WORKER)))
     assert [step for step, _, value in chart(store, 100)[0] if value == 9] == list(spikes)

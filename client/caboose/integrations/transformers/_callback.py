@@ -119,7 +119,7 @@ class CabooseCallback(TrainerCallback):
     def _log_to(self, run: Run, args: Any, state: Any, model: Any) -> Run:
         self._run = run
         # An evaluation that attaches to a trained run must not pass its arguments off as that run's.
-        if self._is_first_rank and not run._handle.settings.helper:
+        if self._is_first_rank and run._handle.settings.is_trainer:
             self._log_config(run, args, state, model)
         return run
 

@@ -14,9 +14,9 @@ from caboose._shared.guard import say
 from caboose._shared.places import digest
 from caboose._shared.protocol import Recap
 from caboose._shared.text import to_text
+from caboose._transport.recap import ask
 from caboose.integrations._run_choice import safe_name
 
-_RECAP_SECONDS = 5.0
 _AUTO_FILE = ".caboose-resume"
 _OUTSIDE = "./"  # an id that starts with this is a whole name, from CABOOSE_RUN
 _VARIABLES = {"id": "RUN_ID", "group": "RUN_GROUP"}
@@ -77,12 +77,6 @@ def _settings(choices: Choices, id: str) -> Settings:
     return structs.replace(settings, disabled=settings.disabled or is_off)
 
 
-def _recap(settings: Settings) -> Recap | None:
-    from caboose._transport import recap  # not at the top, as it loads ZeroMQ
-
-    return recap.ask(settings, _RECAP_SECONDS)
-
-
 def choose(choices: Choices) -> tuple[str, Settings, Recap | None]:
     """The run's id and settings, and what it has if it is continued."""
     resume = "auto" if choices.resume is True else choices.resume
@@ -103,14 +97,14 @@ def _choose(choices: Choices, id: str, resume: object) -> tuple[str, Settings, R
     is_new = choices.id is None and resume != "unless finished" and not os.environ.get("CABOOSE_RUN")
     if not resume or is_new or settings.disabled:
         return id, settings, None
-    recap = _recap(settings)
+    recap = ask(settings)
     if recap and recap.state is None:
         if resume == "must":
             say(f"there is no run {settings.name} to resume, so it starts now")
         return id, settings, None
     if recap and resume != "never" and (resume, recap.state) != ("unless finished", "finished"):
         # Above 0, so that it cannot be taken for starting over.
-        return id, structs.replace(settings, resume_step=max(recap.step or 0, 1)), recap
+        return id, settings.beginning(max(recap.step or 0, 1)), recap
     new = _settings(choices, id := _made_up_id(choices.name))
     if recap is None:
         say(f"no daemon has said where {settings.name} stands, so this launch logs to {new.name}")

@@ -93,7 +93,7 @@ class Run:
             stored = {**recap.texts, **{tag: float(text) for tag, text in recap.scalars.items()}}
             for tag in sorted(stored, key=lambda tag: tag.startswith(_ASSIGNED)):
                 self._last[tag.removeprefix(_ASSIGNED)] = stored[tag]
-        self._run = caboose.Run(settings.new_attempt())
+        self._run = caboose.Run(settings.opened_now())
         self._run._open(config or None)
         if caboose.current() is None:
             _current.replace(self._run)  # for `caboose.log` and the adapters

@@ -33,7 +33,7 @@ class OwnStreams:
 
     def directories(self) -> list[OwnDirectory]:
         now = time.time()
-        live = {key: each for key, each in self._intake.streams.copy().items() if not each.info.helper}
+        live = {key: each for key, each in self._intake.streams.copy().items() if each.info.is_trainer}
         retired = {key: at for key, at in self._intake.retired_at.copy().items() if now - at < ENDED_SECONDS}
         names = {key: name for key, (name, _) in self._known.items()}
         if unseen := retired.keys() - names.keys():

@@ -13,6 +13,7 @@ import weakref
 from dataclasses import dataclass, field
 
 from caboose._shared.protocol import Message
+from caboose._shared.records import Role
 from caboose_sidecar.events import start_over
 from caboose_sidecar.index.database import Index
 from caboose_sidecar.ingest.encoding import EncodedBatch
@@ -87,15 +88,15 @@ class Arrivals:
 
     def expect(self, stream: ReceivedStream, message: Message) -> None:
         """Call it before the message is taken."""
-        if message.offset == 0 and not (stream.cursor or stream.info.helper or message.orphan):
+        if message.offset == 0 and stream.info.is_trainer and not (stream.cursor or message.orphan):
             stream.first_events = bytearray()
 
     def observe(self, stream: ReceivedStream, batch: EncodedBatch) -> None:
         if hello := batch.hello:
             is_alone = stream.directory.writer.began_directory and len(stream.directory.attempts) == 1
-            if hello.attached and stream.directory.writer.began_directory:
+            if stream.info.role is Role.ATTACHED and stream.directory.writer.began_directory:
                 self._warn_if_no_such_run(stream)
-            if stream.info.helper or hello.resume_step or is_alone:
+            if not stream.info.is_trainer or hello.resume_step or hello.resume or is_alone:
                 stream.first_events = None
             else:
                 self._undecided[stream] = _Undecided(self._checks.of(stream.info.run))
@@ -133,7 +134,7 @@ class Arrivals:
                 f"attempt={number - 1}, and pass resume_step when you mean to continue a run"
             )
         events, stream.first_events = stream.first_events, None
-        own = stream.directory.attempts.get(stream.info.attempt)
+        own = stream.directory.attempts.get(stream.info.opened)
         if events and own and not own.has_rivals:
             with contextlib.suppress(OSError):  # the intake has noted it
                 cursor = self._intake.cursor(stream)
@@ -141,7 +142,7 @@ class Arrivals:
 
     def _warn_if_no_such_run(self, stream: ReceivedStream) -> None:
         info, logdir = stream.info, self._intake.logdir
-        if any(not each.info.helper for each in stream.directory.streams.values()):
+        if any(each.info.is_trainer for each in stream.directory.streams.values()):
             return
         with self._intake.unlocked(), contextlib.suppress(OSError):
             if layout.rank_directories(logdir, info.run).keys() <= {info.rank}:

@@ -23,7 +23,7 @@ from caboose_sidecar.logdir.directory_lock import DirectoryLock
 from caboose_sidecar.logdir.writer import EventWriter
 from caboose_sidecar.settings import DaemonSettings
 
-_HOST = Origin(stream=int.from_bytes(b"hardware", "little"), attempt=1, flags=0)
+_HOST = Origin(stream=int.from_bytes(b"hardware", "little"), opened=1, flags=0)
 
 
 class HostLog(threading.Thread):

@@ -73,7 +73,7 @@ class RunAlerts:
     def _live_runs(self) -> dict[str, _Ranks]:
         runs: defaultdict[str, _Ranks] = defaultdict(dict)
         for stream in sorted(self._intake.streams.values(), key=lambda stream: stream.info.rank):
-            if stream.health and not (stream.ended or stream.info.helper):
+            if stream.health and stream.info.is_trainer and not stream.ended:
                 runs[stream.info.run][stream] = stream.health
         return runs
 

@@ -90,7 +90,7 @@ class RunHardwareLog:
             self._monitor.hear(stream.info.id, received.message.figures)
 
     def observe(self, stream: ReceivedStream, batch: EncodedBatch, received: Received) -> None:
-        if stream.info.helper or (stream.ended and not batch.goodbye and stream not in self._watched):
+        if not stream.info.is_trainer or (stream.ended and not batch.goodbye and stream not in self._watched):
             return
         self._monitor.watch(stream.info.id, self._namespaces.trainer(stream.info, received.message.gpus))
         if stream not in self._watched:
@@ -99,7 +99,7 @@ class RunHardwareLog:
         watched = self._watched[stream]
         if batch.hello:
             watched.resume_step = watched.least_step = batch.hello.resume_step
-            attempts = {each.info.attempt for each in stream.directory.streams.values()}
+            attempts = {each.info.opened for each in stream.directory.streams.values()}
             if watched.resume_step is None and (
                 len(attempts) > 1 or not stream.directory.writer.began_directory
             ):
@@ -110,7 +110,7 @@ class RunHardwareLog:
                     awake.now() + _STEPLESS_SECONDS
                 )  # the command may yet open this run, and resume it
         if received.message.stepless:
-            watched.take(Mark(now := stream.trainer_time(), max(round(now - stream.info.attempt / 1e9), 1)))
+            watched.take(Mark(now := stream.trainer_time(), max(round(now - stream.info.opened / 1e9), 1)))
         for mark in sorted(batch.marks, key=lambda mark: mark.time):
             watched.take(mark)
         if batch.goodbye:
@@ -164,7 +164,7 @@ class RunHardwareLog:
             for each in stream.directory.streams.values()
             if each is stream or (each in self._watched and not each.ended and now - each.heard_at < 5)
         ]
-        rivals.sort(key=lambda each: each.info.attempt / 1e9 + (each.offsets.order if each.offsets else 0))
+        rivals.sort(key=lambda each: each.info.opened / 1e9 + (each.offsets.order if each.offsets else 0))
         resumed = [each for each in rivals[1:] if self._watched[each].resume_step is not None]
         return stream is (resumed[-1] if resumed else rivals[0])
 

@@ -46,7 +46,7 @@ class StreamNotes:
             mark.move(health.position)
             if not mark.flags & TIME_GIVEN:
                 stream.latest_time = max(stream.latest_time, mark.time)
-        if not (stream.info.helper or any(mark.flags & TIME_GIVEN for mark in batch.marks)):
+        if stream.info.is_trainer and not any(mark.flags & TIME_GIVEN for mark in batch.marks):
             health.step_timer.observe(batch.tables, batch.progress)
         self._health(speaker).observe(batch.tables, batch.progress, own=speaker is stream)
         self._health(speaker).dropped(batch.missing)
@@ -81,7 +81,7 @@ class StreamNotes:
     def alive(self, stream: ReceivedStream, when: float) -> None:
         """`when` is by the trainer's clock."""
         stream.heard_at = now = awake.now()
-        if now >= stream.alive_note_due and not (stream.info.helper or self._health(stream).ended):
+        if now >= stream.alive_note_due and stream.info.is_trainer and not self._health(stream).ended:
             stream.latest_time = max(stream.latest_time, when)
             self.write(stream, Alive(time=when), save_health=True)
             # An old message, from the queue of a daemon that was frozen, is soon followed by a newer.
@@ -93,13 +93,13 @@ class StreamNotes:
             profile = _decode_profile(raw)
         except (DecodeError, RecursionError):
             return
-        if profile and not stream.info.helper and -(1 << 63) <= profile.step < 1 << 63:
+        if profile and stream.info.is_trainer and -(1 << 63) <= profile.step < 1 << 63:
             profile.flags = COUNTED | TIME_GIVEN  # so the first release takes it for no step or sign of life
             self._health(stream).step_timer.pauses.append(Pause.of(profile))
             self.intake.note(stream, profile)
 
     def killed(self, stream: ReceivedStream) -> None:
-        if not (stream.info.helper or self._health(stream).ended):
+        if stream.info.is_trainer and not self._health(stream).ended:
             self._end(stream, None)
             self.write(stream, Killed(time=stream.latest()))
 
@@ -107,22 +107,22 @@ class StreamNotes:
         return self.intake.recovered(stream)[1]
 
     def _end(self, stream: ReceivedStream, goodbye: Goodbye | None) -> None:
-        key, earlier = (stream.directory.name, stream.info.attempt), Ending()
-        if not stream.info.helper and key in self._endings:
+        key, earlier = (stream.directory.name, stream.info.opened), Ending()
+        if stream.info.is_trainer and key in self._endings:
             ended_stream, before_it, after_it = self._endings[key]
             # A stream ends twice only if its first end, with the alert, did not reach the files.
             earlier = before_it if ended_stream == stream.info.id else after_it
         ending = self._health(stream).end(goodbye, self._last_minute(stream.info.id), earlier)
-        if not stream.info.helper:
+        if stream.info.is_trainer:
             remember(self._endings, key, (stream.info.id, earlier, ending))
 
     def _speaker(self, stream: ReceivedStream) -> ReceivedStream:
         """The stream whose health a record counts for. Workers come anew each epoch, and owners last."""
-        if not stream.info.helper:
+        if stream.info.is_trainer:
             return stream
-        others = (each for each in stream.directory.streams.values() if not each.info.helper)
+        others = (each for each in stream.directory.streams.values() if each.info.is_trainer)
         owners = [each for each in others if self.intake.cursor(each) and not each.ended]
-        speaker = max(owners, key=lambda each: each.info.attempt, default=stream)
+        speaker = max(owners, key=lambda each: each.info.opened, default=stream)
         if speaker is not stream:
             self._health(speaker).take_over(self._health(stream))
         return speaker
