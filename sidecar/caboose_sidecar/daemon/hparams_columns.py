@@ -24,7 +24,7 @@ from caboose_sidecar.events.kinds.config import add_hparams_data, hparams_of
 from caboose_sidecar.index.database import Index
 from caboose_sidecar.logdir import layout
 from caboose_sidecar.query import series
-from caboose_sidecar.query.attempts import streams_of
+from caboose_sidecar.query.attempts.openings import streams_of
 from caboose_sidecar.readings import DAEMON_TAGS
 
 _REST_SECONDS = 5.0

@@ -14,7 +14,7 @@ from caboose_sidecar.events.notes import AlertNote
 from caboose_sidecar.index.database import Index
 from caboose_sidecar.logdir import layout
 from caboose_sidecar.logdir.listing import by_run
-from caboose_sidecar.query.history import History
+from caboose_sidecar.query.attempts.history import History
 
 
 @dataclass

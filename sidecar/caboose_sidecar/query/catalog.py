@@ -15,7 +15,7 @@ from caboose_sidecar.index.series_ids import KINDS_OF_SERIES, Kind, series_id
 from caboose_sidecar.logdir import layout
 from caboose_sidecar.logdir.listing import by_run
 from caboose_sidecar.query import alerts, overview, runs, series
-from caboose_sidecar.query.history import History
+from caboose_sidecar.query.attempts.history import History
 from caboose_sidecar.query.runs import RunReport
 from caboose_sidecar.query.series import Series
 from caboose_sidecar.query.states import Liveness

@@ -17,7 +17,7 @@ from caboose_sidecar.logdir import layout
 from caboose_sidecar.logdir.listing import Listing, by_run
 from caboose_sidecar.query import alerts, runs
 from caboose_sidecar.query.alerts import AlertReport
-from caboose_sidecar.query.history import History
+from caboose_sidecar.query.attempts.history import History
 from caboose_sidecar.query.runs import RunReport
 from caboose_sidecar.query.states import LIVE_STATES, Liveness
 

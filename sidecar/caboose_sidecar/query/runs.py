@@ -9,9 +9,9 @@ from typing import Any
 from caboose._shared.exit_statuses import outcome_of_status
 from caboose._shared.records import TRAINING_PHASE, Exit
 from caboose_sidecar.index.stream_summary import StreamSummary
-from caboose_sidecar.query.attempts import Attempt, last_unpurged_steps
-from caboose_sidecar.query.history import History
-from caboose_sidecar.query.launches import Launch
+from caboose_sidecar.query.attempts.history import History
+from caboose_sidecar.query.attempts.launches import Launch
+from caboose_sidecar.query.attempts.openings import Attempt, last_unpurged_steps
 from caboose_sidecar.query.states import Liveness, badness
 
 

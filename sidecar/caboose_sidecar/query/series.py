@@ -16,7 +16,7 @@ from caboose_sidecar.index.outlines import outline
 from caboose_sidecar.index.points import Points, in_order, merged, regrouped
 from caboose_sidecar.index.series_ids import Kind, series_id
 from caboose_sidecar.query import reduce
-from caboose_sidecar.query.history import History
+from caboose_sidecar.query.attempts.history import History
 from caboose_sidecar.query.visibility import HIGHEST_STEP, LOWEST_STEP, Selection, last_visible_steps
 
 _STAGED_CHUNKS = 1 << 62  # a track's staged points pass for a chunk with this id plus the track's

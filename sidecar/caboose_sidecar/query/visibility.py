@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from caboose._shared.records import COUNTED, Level
 from caboose_sidecar.index.series_ids import Kind
 from caboose_sidecar.index.stream_summary import StreamSummary
-from caboose_sidecar.query.attempts import Attempt, last_unpurged_steps, start_of
-from caboose_sidecar.query.history import History
+from caboose_sidecar.query.attempts.history import History
+from caboose_sidecar.query.attempts.openings import Attempt, last_unpurged_steps, start_of
 
 LOWEST_STEP = -(1 << 63)
 HIGHEST_STEP = (1 << 63) - 1

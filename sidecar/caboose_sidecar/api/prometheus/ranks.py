@@ -14,8 +14,8 @@ from caboose_sidecar.api.prometheus.families import Family, MetricSamples
 from caboose_sidecar.api.prometheus.scraped_directories import OwnDirectory
 from caboose_sidecar.logdir import layout
 from caboose_sidecar.query import runs, series
-from caboose_sidecar.query.attempts import Attempt
-from caboose_sidecar.query.history import History
+from caboose_sidecar.query.attempts.history import History
+from caboose_sidecar.query.attempts.openings import Attempt
 from caboose_sidecar.query.visibility import Selection
 from caboose_sidecar.readings import DAEMON_TAGS
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from caboose_sidecar.query.attempts import Attempt
+from caboose_sidecar.query.attempts.openings import Attempt
 
 
 @dataclass(eq=False)

@@ -11,7 +11,7 @@ from caboose._shared.records import COUNTED
 from caboose_sidecar.events.event_metadata import HARDWARE
 from caboose_sidecar.index import tracks
 from caboose_sidecar.index.tracks import Track
-from caboose_sidecar.query.attempts import Attempt
+from caboose_sidecar.query.attempts.openings import Attempt
 from caboose_sidecar.tag_roles import is_training_loss, of_evaluation
 
 

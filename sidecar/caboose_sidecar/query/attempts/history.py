@@ -8,9 +8,9 @@ from functools import cached_property
 from typing import Any
 
 from caboose._shared.records import Exit
-from caboose_sidecar.query.attempts import Attempt, owners, start_of, streams_of
-from caboose_sidecar.query.launches import Launch, launches
-from caboose_sidecar.query.starting_over import Curves
+from caboose_sidecar.query.attempts.guess import Curves
+from caboose_sidecar.query.attempts.launches import Launch, launches
+from caboose_sidecar.query.attempts.openings import Attempt, owners, start_of, streams_of
 
 
 class History:
