@@ -1,4 +1,4 @@
-"""Pickles made with the first release name `Level` by this module."""
+"""Pickles in checkpoints of format 1 name `Level` by this module."""
 
 from caboose._shared.records import Level
 

@@ -65,7 +65,7 @@ def _as_dicts(frame: bytes) -> Iterator[dict[str, Any]]:
         case Progress():
             fields = ("phase", "step", "total", "epoch", "time")
             yield {"kind": "progress"} | {name: getattr(record, name) for name in fields}
-        case Config(hparams=False) if not record.about:
+        case Config(hparams=False):
             yield {"kind": "config", "value": record.values, "time": record.time}
         case Goodbye():
             yield {"kind": "end"} | {
@@ -87,7 +87,7 @@ class _MemoryHandle(StreamHandle):
     def open(self, announce: bool = False) -> None:
         self._is_open = True
 
-    def _append(self, frame: bytes, journal_format: int) -> bool:
+    def _append(self, frame: bytes, is_bulky: bool) -> bool:
         self.open()
         self.frames.append(frame)
         return True

@@ -5,7 +5,6 @@ import textwrap
 
 import pytest
 
-from caboose._shared.records import NEWEST_FORMAT
 from support.lab import eventually
 from support.manual import ROOT, examples
 
@@ -22,7 +21,7 @@ def insert_before(path, mark, code):
 def add_record_kind(client, sidecar):
     record, recorder_method, kind = examples(PAGE, "python", "Add a kind of record")
     insert_before(client / "_shared/records.py", "class Hello(", record)
-    insert_before(client / "_shared/records.py", "    Hello: 1,", f"Remark: {NEWEST_FORMAT + 1},")
+    insert_before(client / "_shared/records.py", "    Hello,", "Remark,")
     insert_before(client / "_recording/recorder.py", "    def table(", recorder_method)
     (sidecar / "events/kinds/remark.py").write_text(kind)
     insert_before(sidecar / "events/kinds/table.py", "KINDS", "from . import remark")

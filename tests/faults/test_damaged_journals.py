@@ -163,7 +163,7 @@ def test_damaged_drop_counts_cost_no_record_and_are_reported(journal, counters):
 
 
 def test_a_count_in_a_place_that_this_daemon_does_not_know_is_kept(journal):
-    assert journal.deliver(journal.flipped("dropped", 8 * 60, 7)) == (list(STEPS), {"unknown_reason": 7})
+    assert journal.deliver(journal.flipped("dropped", 8 * 60, 7)) == (list(STEPS), {"damaged_files": 1})
 
 
 def test_a_journal_with_a_damaged_description_is_named_and_left_alone(journal):

@@ -11,7 +11,6 @@ import signal
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from caboose_sidecar.events import event_metadata, framing
 from faults.tailing import each_tailing_reader
 from support.lab import Lab, eventually
 from support.tensorboard_readers import READERS, each_reader
@@ -140,20 +139,6 @@ def test_export_has_the_late_records(shared_lab, story):
     output = shared_lab.cli("export", "--run", "sync-100", "--tag", "loss", "--format", "jsonl").output
     points = [(row["step"], row["value"]) for row in map(json.loads, output.splitlines())]
     assert points == [(step, 1) for step in range(1, 101)] + RESUMED_CURVE
-
-
-def test_a_reader_of_format_1_refuses_only_the_veiled_events(shared_lab, story, monkeypatch):
-    monkeypatch.setattr(event_metadata, "VERSION", 1)
-    read, refused = 0, 0
-    for path in shared_lab.event_files("sync-100"):
-        with path.open("rb") as file:
-            for payload in framing.read_block(file, 0, path.stat().st_size).payloads:
-                try:
-                    found = event_metadata.metadata_of(payload)
-                    read += bool(found and found.has_scalars and not found.flags & event_metadata.HARDWARE)
-                except event_metadata.NewerFormat:
-                    refused += 1
-    assert read == len(RESUMED_CURVE) + 1 and refused > 150
 
 
 @pytest.mark.parametrize("tag", ["eval", "loss"])

@@ -11,7 +11,7 @@ from typing import Any
 
 from caboose._shared import os_threads
 from caboose._shared.guard import never_raises
-from caboose._shared.records import Config, frame_of
+from caboose._shared.records import About, frame_of
 from caboose._shared.redaction import redact
 from caboose._shared.text import to_text
 from caboose._transport.stream import Stream
@@ -158,7 +158,7 @@ class OriginLookup:
         }
         if origin != self._sent:
             self._sent = origin
-            self._stream.append_aside(frame_of(Config({}, about={"origin": origin}, time=time.time())))
+            self._stream.append_aside(frame_of(About("origin", origin, time=time.time())))
 
     @never_raises(None)
     def finish(self, seconds: float) -> None:

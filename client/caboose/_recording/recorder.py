@@ -221,7 +221,7 @@ class Recorder:
     def describe(self, key: str, values: Mapping[str, Any]) -> None:
         """Set one part of the run's `about`."""
         plain = redact(to_json(values, self.limits.nesting.value))
-        self.handle.send_record(records.Config({}, about={key: plain}, time=time()))
+        self.handle.send_record(records.About(key, plain, time=time()))
 
     def add_losses(self, prefix: str, components: object, weight: object, total: object) -> None:
         head = f"{prefix}loss/"

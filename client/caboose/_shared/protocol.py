@@ -11,10 +11,10 @@ from typing import Any
 
 from msgspec import Raw, Struct, field, structs
 
-from caboose._shared.records import NEWEST_FORMAT, Parent, Role
+from caboose._shared.records import FORMAT, Parent, Role
 
 # A message's version is the format of its journal. An ack's is the newest that its daemon reads.
-VERSION = NEWEST_FORMAT
+VERSION = FORMAT
 
 # The daemon drops the connection on a larger frame, so no record limit may be set above this.
 MAX_RECORD_BYTES = 64 << 20

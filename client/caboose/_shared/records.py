@@ -15,10 +15,14 @@ import functools
 import operator
 import struct
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 from zlib import crc32
 
 from msgspec import Struct, json, structs
+
+# Of journals, messages and events alike. A new kind of record takes a new format, and so does any other
+# change that the last release would misread.
+FORMAT = 3
 
 SCALARS = 1
 OTHER = 2
@@ -76,6 +80,9 @@ class Parent(Struct, frozen=True):
 
 
 class Base(Struct, kw_only=True, omit_defaults=True):
+    # Bulky kinds go to a journal of their own, so that they cannot crowd out the scalars.
+    is_bulky: ClassVar[bool] = False
+
     time: float
     step: int = 0
     flags: int = 0
@@ -124,10 +131,13 @@ class Progress(Base, tag="progress"):
 class Config(Base, tag="config"):
     values: dict[str, Any]
     hparams: bool = False
-    # What describes the run and is no setting: `origin`, `labels`, `axes`, `resume`. Every run has some,
-    # and as a kind of their own they would cost each a second journal. The first release's daemon
-    # leaves them out.
-    about: dict[str, dict[str, Any]] = {}
+
+
+class About(Base, tag="about"):
+    """What describes the run and is no setting. Later values of a part are added to the earlier ones."""
+
+    part: str  # `origin`, `labels`, `axes` or `resume`
+    values: dict[str, Any]
 
 
 class LossCharts(Base, tag="loss_charts"):
@@ -141,6 +151,8 @@ class Summary(Base, tag="summary"):
 
 class WithContent(Base):
     """Its content follows its JSON as it is, which spares the trainer an encoding."""
+
+    is_bulky = True
 
     tag: str
     content: bytes = b""
@@ -166,6 +178,8 @@ class Histogram(WithContent, tag="histogram"):
 class Console(Base, tag="console"):
     """Whole lines that a command has printed."""
 
+    is_bulky = True
+
     text: str
     number: int = 0  # of this record among its command's
 
@@ -178,30 +192,27 @@ class Exit(Base, tag="exit"):
     is_last: bool = False  # no run was opened after this one had ended
 
 
-# The kinds of record, each with the journal format that introduced it. A journal holds the kinds of one
-# format, so a daemon can leave alone those that it does not know, and store the others. A new kind takes
-# a format that no release has had yet. So does a change that older daemons could not read.
-FORMATS: dict[type[Base], int] = {
-    Hello: 1,
-    Goodbye: 1,
-    Text: 1,
-    Table: 1,
-    Progress: 1,
-    Config: 1,
-    LossCharts: 1,
-    Summary: 1,
-    Image: 2,
-    Histogram: 2,
-    Console: 2,
-    Exit: 2,
-}
-FIRST_FORMAT = 1  # it also holds the scalars
-NEWEST_FORMAT = max(FORMATS.values())
+# What a trainer can send, apart from scalars.
+RECORD_TYPES: tuple[type[Base], ...] = (
+    Hello,
+    Goodbye,
+    Text,
+    Table,
+    Progress,
+    Config,
+    About,
+    LossCharts,
+    Summary,
+    Image,
+    Histogram,
+    Console,
+    Exit,
+)
 
 if TYPE_CHECKING:
     Record = Base
 else:
-    Record = functools.reduce(operator.or_, FORMATS)  # the union that msgspec needs to decode one
+    Record = functools.reduce(operator.or_, RECORD_TYPES)  # the union that msgspec needs to decode one
 
 
 class Place(NamedTuple):

@@ -11,7 +11,6 @@ from caboose._shared import places
 from caboose._shared.connection import Connection, Context
 from caboose._shared.guard import warn_once
 from caboose._shared.protocol import Ack, GpuView
-from caboose._shared.records import FIRST_FORMAT
 from caboose._transport.delivery import Delivery
 from caboose._transport.launch import Launcher
 from caboose._transport.stream import most_streams
@@ -38,7 +37,6 @@ class DaemonLink:
         self._receive()
         self._warn_of_silence()
         self._leave_surplus_behind()
-        self._leave_refused_behind()
         more = False
         earlier: set[tuple[str, int]] = set()
         for delivery in self.deliveries.values():
@@ -47,7 +45,7 @@ class DaemonLink:
             if (info.run, info.rank) not in earlier:
                 more |= self._send(delivery, gpus)
             end, finished = delivery.stream.journal.end()
-            if finished and delivery.received < end and not delivery.stream.needs_newer_daemon:
+            if finished and delivery.received < end:
                 earlier.add((info.run, info.rank))
         return more
 
@@ -63,16 +61,7 @@ class DaemonLink:
                         "left behind", f"too many closed runs are undelivered; {stream.where_records_wait()}"
                     )
 
-    def _leave_refused_behind(self) -> None:
-        """A closed stream that this daemon is too old for is left for a newer one to adopt."""
-        for stream in [each.stream for each in self.deliveries.values() if each.stream.needs_newer_daemon]:
-            if stream.journal.end()[1]:
-                stream.leave_behind()
-                if stream.left_behind:
-                    del self.deliveries[stream.info.id]
-
     def _receive(self) -> None:
-        later_formats = [each for each in self.deliveries.values() if each.stream.format > FIRST_FORMAT]
         while (reply := self.connection.receive()) is not None:
             try:
                 ack = json.decode(reply, type=Ack)
@@ -81,8 +70,6 @@ class DaemonLink:
             self._unanswered_since, self._silence_limit = None, _SILENCE_SECONDS
             if self._launcher:
                 self._launcher.answered()
-            for each in later_formats:
-                each.meet_version(ack.version)
             if delivery := self.deliveries.get(ack.stream):
                 delivery.acknowledge(ack)
                 if delivery.stream.delivered:

@@ -15,7 +15,7 @@ from caboose._heartbeat.process_stats import stats_reader
 from caboose._heartbeat.stacks import stacks
 from caboose._shared.guard import say, warn_once
 from caboose._shared.process_stats import HeartbeatStats
-from caboose._shared.protocol import Ack, GpuView, Message
+from caboose._shared.protocol import VERSION, Ack, GpuView, Message
 from caboose._transport.stream import Stream
 
 BATCH_SECONDS = 0.1
@@ -46,8 +46,6 @@ class Delivery:
 
     def pause(self) -> float:
         """How long the sender may sleep. A logging call does not wake it, but a flush and an answer do."""
-        if self.stream.needs_newer_daemon:
-            return _QUIET_SECONDS
         end, finished = self.stream.journal.end()
         unsent = self.stream.flush_asked > self._flush_sent or (finished and not self._last_sent)
         if unsent and self.sent == self.received:
@@ -68,7 +66,7 @@ class Delivery:
 
     def next_message(self, gpus: GpuView) -> tuple[Message, bytes] | None:
         now = time.monotonic()
-        if now < self._paused_until or self.stream.needs_newer_daemon:
+        if now < self._paused_until:
             return None
         # Read before the journal's end, so that the flush covers all that was logged before it.
         flush = self.stream.flush_asked
@@ -92,7 +90,7 @@ class Delivery:
             return None
 
         message = Message(
-            version=self.stream.format,
+            version=VERSION,
             stream=self.stream.info,
             offset=self.sent,
             floor=self.durable,
@@ -122,23 +120,11 @@ class Delivery:
         self._flush_sent, self._last_sent = message.flush, message.last
         return message, data
 
-    def meet_version(self, newest_format: int) -> None:
-        """Each answer tells what the daemon reads, also to the streams that it is not about."""
-        stream = self.stream
-        stream.needs_newer_daemon = stream.format > newest_format
-        if stream.needs_newer_daemon:
-            place = stream.settings.spool if stream.directory else "memory"
-            warn_once(
-                (stream.settings.logdir, stream.settings.address, "too old"),
-                f"the daemon is too old for some kinds of record of {stream.info.run}. It stores the others, "
-                f"and these wait in {place} until you upgrade it",
-            )
-            stream.wake_waiters()
-
     def acknowledge(self, ack: Ack) -> None:
         stream = self.stream
-        if ack.error and not stream.needs_newer_daemon:
-            warn_once((stream.info.id, "refused"), f"the daemon cannot store {stream.info.run}: {ack.error}")
+        if ack.error:  # said once for all of a run's streams
+            key = stream.info.run, stream.info.opened, "refused"
+            warn_once(key, f"the daemon cannot store {stream.info.run}: {ack.error}")
         if ack.logdir and ack.logdir != self._logdir:
             self._learn_logdir(ack)
         for notice in ack.notices:

@@ -16,7 +16,7 @@ from caboose._shared import os_threads, places, posix_support, spool
 from caboose._shared.guard import reraise_if_from_signal_handler
 from caboose._shared.limits import Reason
 from caboose._shared.protocol import StreamInfo
-from caboose._shared.records import FIRST_FORMAT, Role
+from caboose._shared.records import FORMAT
 from caboose._transport.journal import Finished, Journal, warn_spool_unusable
 
 # Open streams that this process's sender has not yet taken up.
@@ -29,15 +29,7 @@ def most_streams() -> int:
 
 
 class Stream:
-    def __init__(
-        self,
-        settings: Settings,
-        spool_limit: int,
-        announce: bool,
-        in_memory: bool = False,
-        journal_format: int = FIRST_FORMAT,
-    ) -> None:
-        self.format = journal_format
+    def __init__(self, settings: Settings, spool_limit: int, announce: bool, in_memory: bool = False) -> None:
         self.settings = settings
         self.announce = announce
         self.is_stepless = False
@@ -49,17 +41,14 @@ class Stream:
             run=settings.name,
             rank=settings.rank,
             opened=settings.opened,
-            # Only the first journal sets the run's state, so a later one may come late or never.
-            role=Role.BULK if journal_format > FIRST_FORMAT else settings.role,
+            role=settings.role,
             pid=os.getpid(),
             pid_space=places.pid_space(),
             parent=settings.parent,
             forks_anew=settings.resume is False,
         )
         address = os.fsencode(settings.address) if settings.address else None
-        self._description = spool.Description(
-            journal_format, self.info, os.fsencode(settings.logdir), address
-        )
+        self._description = spool.Description(FORMAT, self.info, os.fsencode(settings.logdir), address)
         self._wants_directory = not in_memory
         self.directory: spool.StreamDirectory | None = None
         self._counters = spool.new_counters()
@@ -70,7 +59,6 @@ class Stream:
         self.flush_done = 0
         self.delivered = False
         self.left_behind = False
-        self.needs_newer_daemon = False  # the one that answers does not read its format
         self.exit_patience = 5.0  # how long the process's exit may still wait for this stream
         self._flush_numbers = itertools.count(1)
         self._waiters: list[threading.Lock] = []
@@ -81,11 +69,8 @@ class Stream:
                 directory = spool.StreamDirectory(self.settings.spool, self._description)
                 with self._counting:
                     directory.dropped[:] = self._counters
-                    self.directory, self._counters, self._wants_directory = (
-                        directory,
-                        directory.dropped,
-                        False,
-                    )
+                    self.directory, self._counters = directory, directory.dropped
+                    self._wants_directory = False
         except OSError as error:
             reraise_if_from_signal_handler(error)
             warn_spool_unusable(self.settings.spool, error)
@@ -132,7 +117,7 @@ class Stream:
         self._waiters.append(waiter)
         try:
             while not (self.delivered or (flush is not None and self.flush_done >= flush)):
-                if (left := deadline - time.monotonic()) <= 0 or self.left_behind or self.needs_newer_daemon:
+                if (left := deadline - time.monotonic()) <= 0 or self.left_behind:
                     return False
                 if flush is not None:
                     self.flush_asked = max(self.flush_asked, flush)  # a slow thread may have lowered it

@@ -1,7 +1,7 @@
 """Where a run's frames go: the streams that it has open in this process, each opened when first needed.
 
-There is a stream for each journal format in use. The first has the hello, the scalars and the goodbye. Kinds
-of record from later formats have streams of their own, which a daemon that is too old leaves in the spool.
+The first stream has the hello, the scalars and the goodbye. Bulky records have a second, which stops when
+half of the spool is in use. Only the first sets the run's state, so the second may come late or never.
 """
 
 from __future__ import annotations
@@ -10,21 +10,13 @@ import os
 import time
 from typing import TYPE_CHECKING, NoReturn
 
+from msgspec import structs
+
 from caboose._config.settings import Settings
 from caboose._shared.guard import reraise_if_from_signal_handler, say, warn_of_tag, warn_once
 from caboose._shared.limits import Limits, Reason
 from caboose._shared.protocol import MAX_RECORD_BYTES
-from caboose._shared.records import (
-    FIRST_FORMAT,
-    FORMATS,
-    Config,
-    Goodbye,
-    Hello,
-    Record,
-    Role,
-    WithContent,
-    frame_of,
-)
+from caboose._shared.records import About, Config, Goodbye, Hello, Record, Role, WithContent, frame_of
 from caboose._transport.journal import Finished, Journal
 from caboose._transport.stream import Stream, arrivals, most_streams
 
@@ -34,6 +26,7 @@ if TYPE_CHECKING:
 # This process's streams that the daemon does not yet have in full.
 undelivered: dict[str, Stream] = {}
 
+_FIRST, _BULK = range(2)
 _IMPORTED_AT = time.time_ns()  # a restarted container has the same pid
 
 
@@ -73,7 +66,7 @@ class StreamHandle:
         self.journal: Journal | _NoJournal = _NoJournal()
         self._limits = limits
         self._on_open = on_open
-        self._open: dict[int, Stream] = {}  # by format, published with `setdefault` in place of a lock
+        self._open: dict[int, Stream] = {}  # published with `setdefault` in place of a lock
         self._closed: list[Stream] = []
         self._opened_before = False
         if (settings.address or "").startswith("tcp://"):
@@ -81,17 +74,17 @@ class StreamHandle:
 
     @property
     def is_open(self) -> bool:
-        return FIRST_FORMAT in self._open
+        return _FIRST in self._open
 
     @property
     def first_stream(self) -> Stream | None:
-        return self._open.get(FIRST_FORMAT)
+        return self._open.get(_FIRST)
 
     def open(self, announce: bool = False) -> None:
         self._stream(announce)
 
     def _stream(self, announce: bool = False) -> Stream:
-        return self._open.get(FIRST_FORMAT) or self._open_stream(announce)
+        return self._open.get(_FIRST) or self._open_stream(announce)
 
     def _open_stream(self, announce: bool) -> Stream:
         settings = self.settings
@@ -110,21 +103,21 @@ class StreamHandle:
             summary_writer=settings.summary_writer,
         )
         stream.journal.append(frame_of(hello), force=True)
-        if (winner := self._open.setdefault(FIRST_FORMAT, stream)) is not stream:
+        if (winner := self._open.setdefault(_FIRST, stream)) is not stream:
             stream.delete()
             return winner
         self._opened_before = True
         self.journal = stream.journal
         return self._hand_to_sender(stream)
 
-    def _stream_of(self, journal_format: int) -> Stream:
-        first = self._stream()
-        if stream := first if journal_format == FIRST_FORMAT else self._open.get(journal_format):
-            return stream
-        # It stops at half of the spool, so that records which wait for an upgrade crowd out no others.
-        limit = self._limits.spool.value // 2
-        stream = Stream(self.settings, limit, False, _too_many_are_open(), journal_format)
-        if (winner := self._open.setdefault(journal_format, stream)) is not stream:
+    def _bulk_stream(self) -> Stream:
+        self._stream()
+        return self._open.get(_BULK) or self._open_bulk_stream()
+
+    def _open_bulk_stream(self) -> Stream:
+        settings = structs.replace(self.settings, role=Role.BULK)
+        stream = Stream(settings, self._limits.spool.value // 2, False, in_memory=_too_many_are_open())
+        if (winner := self._open.setdefault(_BULK, stream)) is not stream:
             stream.delete()
             return winner
         return self._hand_to_sender(stream)
@@ -141,29 +134,28 @@ class StreamHandle:
     def send(self, frame: bytes, points: int = 1) -> None:
         if len(frame) > self._limits.record.value:
             self.refuse_large("a record", points)
-        elif not self._append(frame, FIRST_FORMAT):
+        elif not self._append(frame, is_bulky=False):
             self._drop_for_room(points)
 
     def _drop_for_room(self, points: int) -> None:
         self.drop(Reason.SPOOL_FULL, "records", f"the spool is full ({self._limits.spool})", points)
 
-    def _append(self, frame: bytes, journal_format: int) -> bool:
+    def _append(self, frame: bytes, is_bulky: bool) -> bool:
         while True:
             try:
-                stream = self._open.get(journal_format) or self._stream_of(journal_format)
-                return stream.journal.append(frame)
+                return (self._bulk_stream() if is_bulky else self._stream()).journal.append(frame)
             except Finished:  # another thread closed the run meanwhile, so this reopens it
                 continue
 
     def send_record(self, record: Record) -> None:
-        frame, journal_format = frame_of(record), FORMATS[type(record)]
+        frame = frame_of(record)
         # The limit is on an image's pixels, so that a round limit holds a round size.
         size = len(record.content) if isinstance(record, WithContent) else len(frame)
         if size > self._limits.record.value or len(frame) > MAX_RECORD_BYTES:
             self.refuse_large("a record")
-        elif not self._append(frame, journal_format):
+        elif not self._append(frame, record.is_bulky):
             self._drop_for_room(1)
-        elif isinstance(record, Config) and (stream := self.first_stream):
+        elif isinstance(record, (Config, About)) and (stream := self.first_stream):
             stream.count_as_aside(frame)
 
     def refuse_large(self, what: str, points: int = 1) -> None:
@@ -184,16 +176,14 @@ class StreamHandle:
         if opened := list(self._open.values()):
             waits += [(stream, stream.ask_flush()) for stream in opened]
             _wake_sender()
-        # Every stream is waited for, even after one that the daemon is too old to take.
-        confirmed = [stream.wait(flush, deadline - time.monotonic()) for stream, flush in waits]
-        return all(confirmed)
+        return all(stream.wait(flush, deadline - time.monotonic()) for stream, flush in waits)
 
     def close(self, goodbye: Goodbye) -> None:
         """Ends the streams, without waiting for their delivery."""
-        for journal_format in sorted(self._open):
-            if stream := self._open.pop(journal_format, None):
+        for which in sorted(self._open):
+            if stream := self._open.pop(which, None):
                 self._closed = [*(other for other in self._closed if not other.delivered), stream]
-                if journal_format == FIRST_FORMAT:
+                if which == _FIRST:
                     stream.journal.append(frame_of(goodbye), force=True)
                 stream.journal.finish()
                 _wake_sender()
@@ -216,5 +206,4 @@ class StreamHandle:
 
 def give_up_on(stream: Stream) -> None:
     stream.exit_patience = 0.0
-    if not stream.needs_newer_daemon:  # that has had its own warning
-        say(f"no daemon has confirmed all of {stream.info.run}; {stream.where_records_wait()}")
+    say(f"no daemon has confirmed all of {stream.info.run}; {stream.where_records_wait()}")

@@ -36,6 +36,7 @@ class StreamUpdate:
     whose: str
     step: int | None
     scalars: Sequence[ScalarTable] = ()
+    extremes: Sequence[ScalarTable] = ()  # of histograms: each is finite only if all of their numbers are
     dropped: Mapping[str, int] = field(default_factory=dict)  # by reason
     death: Death | None = None
 

@@ -42,8 +42,14 @@ class StreamHealth:
         for rule in self._rules:
             rule.check(update, self.book)
 
-    def observe(self, scalars: Sequence[ScalarTable], progress: Sequence[Progress], own: bool = True) -> None:
-        self._apply_rules(StreamUpdate(self.whose, self.position.step, scalars))
+    def observe(
+        self,
+        scalars: Sequence[ScalarTable],
+        progress: Sequence[Progress],
+        extremes: Sequence[ScalarTable] = (),
+        own: bool = True,
+    ) -> None:
+        self._apply_rules(StreamUpdate(self.whose, self.position.step, scalars, extremes))
         if not own and self.progress_clock.moved_at is None:
             return  # a loader's workers log before a first step that may take long to compile
         if self.progress_clock.observe([each.rows for each in scalars], progress):

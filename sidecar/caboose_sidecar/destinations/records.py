@@ -93,8 +93,6 @@ def _metrics(piece: Piece, numbers: list[int], metadata: EventMetadata) -> list[
 def _other(piece: Piece, number: int, metadata: EventMetadata, extras: Collection[str]) -> Record | None:
     try:
         body = other_events.decode(event_metadata.body_of(piece.payloads[number], metadata))
-    except other_events.UnknownKind:  # no destination of this release could ask for it
-        return None
     except (DecodeError, UnicodeDecodeError):
         return _unreadable(piece, number)
     offer = kind_of(body).to_offer(body)

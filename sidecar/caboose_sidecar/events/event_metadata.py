@@ -12,11 +12,10 @@ from __future__ import annotations
 import struct
 from typing import NamedTuple
 
-from caboose._shared.records import ROLE_BITS, Role
+from caboose._shared.records import FORMAT, ROLE_BITS, Role
 
-PLAIN_VERSION = 1
-HIDDEN_VERSION = 2  # only those events have it, so that older readers go on reading all others
-VERSION = HIDDEN_VERSION  # the highest that this Caboose reads
+VERSION = FORMAT  # what this Caboose writes, and the highest that it reads
+HIDDEN = 0x80  # a bit beside the version, which `hidden_events` explains
 MAGIC = b"\xca\xb0\x05\xe5"
 
 # Beside the level, COUNTED and TIME_GIVEN, which are the client's, and the bits of the stream's `Role`.
@@ -80,7 +79,7 @@ def with_metadata(
     sizes = len(body), len(start) + LAYOUT.size
     flags |= origin.flags
     whose = origin.stream, origin.opened
-    return start + LAYOUT.pack(offset, *whose, shape, *sizes, flags, PLAIN_VERSION, MAGIC)
+    return start + LAYOUT.pack(offset, *whose, shape, *sizes, flags, VERSION, MAGIC)
 
 
 def metadata_of(payload: bytes) -> EventMetadata | None:
@@ -88,7 +87,7 @@ def metadata_of(payload: bytes) -> EventMetadata | None:
     if len(payload) < FIELD_BYTES or not payload.endswith(MAGIC):
         return None
     *fields, version, _ = LAYOUT.unpack_from(payload, len(payload) - LAYOUT.size)
-    if version > VERSION:
+    if (version := version & ~HIDDEN) > VERSION:
         raise NewerFormat(f"it has events of format {version}, and this Caboose reads up to {VERSION}")
     metadata = EventMetadata(*fields)
     whole = metadata.payload_bytes == len(payload) >= metadata.body_bytes + FIELD_BYTES

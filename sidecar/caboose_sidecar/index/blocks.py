@@ -176,9 +176,6 @@ class BlockIndexer:
     def _take_other(self, metadata: EventMetadata, payload: bytes) -> None:
         try:
             record = other_events.decode(event_metadata.body_of(payload, metadata))
-        except other_events.UnknownKind as unknown:
-            self.refusal = str(unknown)
-            return
         except (DecodeError, UnicodeDecodeError, RecursionError):
             record = None
         if record is None or not -(1 << 63) <= record.step < 1 << 63:

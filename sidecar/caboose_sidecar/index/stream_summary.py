@@ -12,6 +12,7 @@ from caboose._shared.records import (
     COUNTED,
     TIME_GIVEN,
     TRAINING_PHASE,
+    About,
     Config,
     Exit,
     Goodbye,
@@ -123,8 +124,8 @@ class StreamSummary(Struct):
                 self.from_start |= record.from_start
             case Config():
                 self.config.update(record.values)
-                for key, values in record.about.items():
-                    self.about[key] = self.about.get(key, {}) | values
+            case About():
+                self.about[record.part] = self.about.get(record.part, {}) | record.values
             case Episodes():
                 self.stalled = "stalled" in record.open
                 self.clock_offset, self.order_offset = record.clock_offset, record.order_offset

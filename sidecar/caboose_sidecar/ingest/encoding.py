@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from caboose._shared.records import (
     COUNTED,
-    FORMATS,
     LEVEL_BITS,
     POINT,
+    RECORD_TYPES,
     SCALARS,
     SCALARS_HEAD,
     TIME_GIVEN,
@@ -31,6 +31,7 @@ from caboose._shared.records import (
 from caboose_sidecar.events import other_events
 from caboose_sidecar.events.event_metadata import Origin
 from caboose_sidecar.events.kinds.summary import InvalidSummary
+from caboose_sidecar.events.kinds.table import kind_of
 from caboose_sidecar.events.notes import Missing
 from caboose_sidecar.events.scalar_events import Rows, ScalarTable, Template
 from caboose_sidecar.index.stream_summary import Position
@@ -62,6 +63,7 @@ class EncodedBatch:
     records: int = 0
     marks: list[Mark] = field(default_factory=list)  # not of every record: of first and highest steps
     tables: list[ScalarTable] = field(default_factory=list)
+    extremes: list[ScalarTable] = field(default_factory=list)  # of histograms
     progress: list[Progress] = field(default_factory=list)
     missing: Counter[str] = field(default_factory=Counter)
     config: dict[str, Any] = field(default_factory=dict)
@@ -201,12 +203,8 @@ def _encode(group: _Alike, data: bytes, offset: int, origin: Origin, batch: Enco
 def _other(frame: bytes, end_offset: int, origin: Origin, batch: EncodedBatch) -> bytes | None:
     body, content = split_content(frame[U32.size + 1 : -U32.size])
     try:
-        try:
-            record = other_events.decode_json(body)
-        except other_events.UnknownKind as unknown:
-            unknown.record.flags &= _CLIENT_FLAGS
-            return other_events.encode_unknown(unknown.record, body, origin, end_offset)
-        if type(record) not in FORMATS:
+        record = other_events.decode(body)
+        if type(record) not in RECORD_TYPES:
             raise ValueError("only the daemon writes this kind")
         if isinstance(record, WithContent):
             record.content = content
@@ -218,6 +216,9 @@ def _other(frame: bytes, end_offset: int, origin: Origin, batch: EncodedBatch) -
         return batch.miss("invalid_summary", 1, origin, end_offset)
     except (ValueError, DecodeError, RecursionError):
         return None
+    for tag, value in kind_of(record).extremes(record).items():
+        row = Rows(np.array([record.time]), np.array([record.step]), np.array([[value]]))
+        batch.extremes.append(ScalarTable([[tag]], row))
     if isinstance(record, Hello):
         batch.hello = record
     elif isinstance(record, Config):

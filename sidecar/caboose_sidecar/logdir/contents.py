@@ -18,7 +18,7 @@ from google.protobuf.message import DecodeError as ProtobufError
 from tensorboard.compat.proto.event_pb2 import Event
 
 from caboose._shared.records import Hello, Role
-from caboose_sidecar.events import event_metadata, framing
+from caboose_sidecar.events import event_metadata, framing, hidden_events
 from caboose_sidecar.events.event_metadata import EventMetadata, Origin
 from caboose_sidecar.events.notes import Episodes
 from caboose_sidecar.logdir import layout, recovery
@@ -112,7 +112,7 @@ class Contents:
             start, state.glanced_to = max(state.glanced_to - _OVERLAP, 0), size
             with open(entry.path, "rb", 0) as file:
                 last = list(_tail(file, start, size))
-                hides = any(each["version"][0] == event_metadata.HIDDEN_VERSION for _, each in last)
+                hides = any(hidden_events.is_hidden(each["version"][0]) for _, each in last)
                 if thoroughly or hides or (not last and size - start > _TAIL_BYTES):
                     return math.inf
                 for end, each in last:

@@ -53,7 +53,7 @@ def event_ending_at(file: BinaryIO, end: int, flags: int = 0) -> tuple[EventMeta
 
 def record_of(metadata: EventMetadata, payload: bytes) -> AnyRecord | None:
     """None for scalars, and for a body that this Caboose cannot read."""
-    with contextlib.suppress(DecodeError, UnicodeDecodeError, RecursionError, other_events.UnknownKind):
+    with contextlib.suppress(DecodeError, UnicodeDecodeError, RecursionError):
         if not metadata.has_scalars:
             return other_events.decode(event_metadata.body_of(payload, metadata))
     return None

@@ -19,7 +19,7 @@ from caboose._shared.limits import Reason
 from caboose._shared.places import is_local, pid_space
 from caboose._shared.posix_support import pid_exists
 from caboose._shared.protocol import StreamInfo, Versioned
-from caboose._shared.records import NEWEST_FORMAT
+from caboose._shared.records import FORMAT
 from caboose._shared.spool import Description
 from caboose_sidecar.logdir.layout import is_run_name
 from caboose_sidecar.spool.segments import TORN_BYTES, SpooledSegments
@@ -51,9 +51,9 @@ class SpooledJournal:
     format: int
 
     @property
-    def order(self) -> tuple[int, int]:
+    def order(self) -> tuple[int, bool]:
         """The oldest attempt is delivered first, and of its journals the one that has its hello."""
-        return self.info.opened, self.format
+        return self.info.opened, not self.info.is_trainer
 
     @property
     def alive(self) -> bool:
@@ -98,10 +98,10 @@ class SpooledJournal:
             counters = b""
         counts = spool.DROPPED.unpack_from(counters.ljust(spool.DROPPED.size, b"\0"))
         damaged = len(counters) != spool.DROPPED.size or max(counts) >= _MOST_DROPS
+        damaged |= any(counts[len(Reason) :])
         counts = tuple(count if count < _MOST_DROPS else 0 for count in counts)
         totals = {
             **spool.dropped_by_reason(spool.DROPPED.pack(*counts)),
-            "unknown_reason": sum(counts[len(Reason) :]),  # a newer client's
             "damaged_files": self._segments.damaged_headers + damaged,
             TORN_BYTES: self._segments.torn_bytes,
         }
@@ -145,8 +145,8 @@ class Spool:
         path = self.path / name
         try:
             text = (path / "stream.json").read_bytes()
-            if (version := json.decode(text, type=Versioned).version) > NEWEST_FORMAT:
-                raise ValueError(f"it has format {version}, and this Caboose reads up to {NEWEST_FORMAT}")
+            if (version := json.decode(text, type=Versioned).version) > FORMAT:
+                raise ValueError(f"it has format {version}, and this Caboose reads up to {FORMAT}")
             found = json.decode(text, type=Description)
             check(found.stream)
             if found.stream.id != name or not _is_path(found.logdir) or b"\0" in (found.address or b""):

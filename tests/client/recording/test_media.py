@@ -200,3 +200,17 @@ def test_only_a_raster_image_is_served_and_under_its_true_type(lab):
     ) as answer:
         assert (answer.headers["Content-Type"], answer.read()) == ("image/jpeg", jpeg.getvalue())
     assert daemon.request(value["url"] + "0")[0] == 404
+
+
+def test_bulky_records_crowd_out_no_scalar_while_no_daemon_answers(lab):
+    source = """
+        run = caboose.init("r")
+        for step in range(400):
+            run.log_histogram("h", [0.5] * 2000, step)
+            run.log({"x": step}, step=step)
+        die()
+    """
+    lab.train(source, {"CABOOSE_ADDRESS": lab.address, "CABOOSE_SPOOL_LIMIT": "2M"}, -signal.SIGKILL)
+    daemon = lab.serve("--address", lab.address)
+    eventually(lambda: not lab.journals())
+    assert len(daemon.scalars("r", "x")) == 400 and daemon.run("r")["dropped"]["spool_full"] > 200

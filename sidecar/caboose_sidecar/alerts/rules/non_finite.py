@@ -67,9 +67,8 @@ class NonFinite:
             _end(tag, episodes)
 
     def _starts(self, update: StreamUpdate) -> Iterator[_Start]:
-        tables = (
-            each for each in update.scalars if self._finite_since or not np.isfinite(each.rows.values).all()
-        )
+        logged = (*update.scalars, *update.extremes)
+        tables = (each for each in logged if self._finite_since or not np.isfinite(each.rows.values).all())
         for tags, rows in (part for table in tables for part in table.by_tags()):
             finite = np.isfinite(rows.values)
             columns = set() if finite.all() else set(np.flatnonzero(~finite.all(axis=0)).tolist())

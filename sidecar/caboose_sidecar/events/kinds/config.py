@@ -1,4 +1,4 @@
-"""A run's settings, which TensorBoard shows as hparams."""
+"""A run's settings, which TensorBoard shows as hparams, and what else describes it."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from msgspec import json
 from tensorboard.compat.proto import types_pb2
 from tensorboard.plugins.hparams import plugin_data_pb2
 
-from caboose._shared.records import Config
+from caboose._shared.records import About, Config
 from caboose_sidecar.events.kinds.kind import Offer, RecordKind
 
 _LONGEST_HPARAM_PREFIX = 1024  # it is repeated for each key below it
@@ -27,7 +27,7 @@ def check_depth(*settings: Any) -> None:
 
 
 def _to_event(config: Config, event: Any) -> None:
-    check_depth(config.values, config.about)
+    check_depth(config.values)
     if config.hparams:
         _add_hparams(event, config)
 
@@ -70,9 +70,16 @@ def add_hparams_data(event: Any, tag: str, data: Any) -> None:
 
 def _to_offer(config: Config) -> Offer | None:
     """The hparams only repeat what the other configs said."""
-    if origin := config.about.get("origin"):
-        return Offer("text", 0, {"tag": "origin", "text": json.encode(origin).decode()}, on_request="origin")
-    return None if config.hparams or config.about else Offer("config", None, {"config": config.values})
+    return None if config.hparams else Offer("config", None, {"config": config.values})
+
+
+def _origin_offer(about: About) -> Offer | None:
+    if about.part != "origin":
+        return None
+    return Offer(
+        "text", 0, {"tag": "origin", "text": json.encode(about.values).decode()}, on_request="origin"
+    )
 
 
 CONFIG = RecordKind(Config, to_event=_to_event, to_offer=_to_offer)
+ABOUT = RecordKind(About, to_event=lambda about, _: check_depth(about.values), to_offer=_origin_offer)

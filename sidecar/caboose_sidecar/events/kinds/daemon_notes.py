@@ -33,8 +33,5 @@ KILLED = RecordKind(
 DROPPED = RecordKind(Dropped, shows_life=False)
 MISSING = RecordKind(Missing, shows_life=False)
 PROFILE = RecordKind(
-    Profile,
-    to_series=lambda profile: SeriesValue("profiles", PROFILE_TAG, profile),
-    is_later_note=True,
-    shows_life=False,
+    Profile, to_series=lambda profile: SeriesValue("profiles", PROFILE_TAG, profile), shows_life=False
 )

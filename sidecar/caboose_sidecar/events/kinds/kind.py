@@ -27,7 +27,7 @@ class Offer(NamedTuple):
     type: str
     step: int | None
     fields: dict[str, Any]
-    owner_only: bool = False  # a helper's is not offered
+    owner_only: bool = False  # it is offered only from a trainer's stream
     on_request: str | None = None  # only a destination whose `with=` names this gets it
 
 
@@ -39,9 +39,10 @@ class RecordKind(Generic[R]):
     to_event: Callable[[R, Any], R | None] = lambda record, event: None
     to_series: Callable[[R], SeriesValue] | None = None
     to_offer: Callable[[R], Offer | None] = lambda record: None
+    # By tag, a number that is finite only if all those in the record are. It is asked after `to_event`.
+    extremes: Callable[[R], dict[str, float]] = lambda record: {}
     has_media: bool = False  # the index takes images and histograms from its event
     reaches_step: bool = False  # its step tells how far its stream has come
-    is_later_note: bool = False  # the daemon writes it, and the first release's did not
     shows_life: bool = True  # its stream's process was alive at its time
 
 

@@ -1,7 +1,7 @@
 """The table of the kinds of record.
 
-To add one, give its type a line in `caboose._shared.records.FORMATS`, declare its `RecordKind` in a file
-beside this one, and list it here.
+To add one, give its type a line in `caboose._shared.records.RECORD_TYPES`, declare its `RecordKind` in a
+file beside this one, and list it here.
 """
 
 from __future__ import annotations
@@ -28,6 +28,7 @@ KINDS: tuple[RecordKind[Any], ...] = (
     text.TEXT,
     text.TABLE,
     config.CONFIG,
+    config.ABOUT,
     loss_charts.LOSS_CHARTS,
     summary.SUMMARY,
     media.IMAGE,
@@ -42,9 +43,6 @@ KINDS: tuple[RecordKind[Any], ...] = (
     daemon_notes.MISSING,
     daemon_notes.PROFILE,
 )
-
-# The `type` that each has in JSON.
-KIND_NAMES = sorted(str(kind.type.__struct_config__.tag) for kind in KINDS)
 
 _BY_TYPE = {kind.type: kind for kind in KINDS}
 

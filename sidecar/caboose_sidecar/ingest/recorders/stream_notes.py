@@ -8,7 +8,7 @@ from collections.abc import Callable
 from msgspec import DecodeError, Raw, json
 
 from caboose._shared.profile import Profile
-from caboose._shared.records import COUNTED, TIME_GIVEN, Goodbye
+from caboose._shared.records import TIME_GIVEN, Goodbye
 from caboose_sidecar.alerts.step_timer import Pause
 from caboose_sidecar.alerts.stream_health import Ending, StreamHealth
 from caboose_sidecar.awake_clock import awake
@@ -48,7 +48,7 @@ class StreamNotes:
                 stream.latest_time = max(stream.latest_time, mark.time)
         if stream.info.is_trainer and not any(mark.flags & TIME_GIVEN for mark in batch.marks):
             health.step_timer.observe(batch.tables, batch.progress)
-        self._health(speaker).observe(batch.tables, batch.progress, own=speaker is stream)
+        self._health(speaker).observe(batch.tables, batch.progress, batch.extremes, own=speaker is stream)
         self._health(speaker).dropped(batch.missing)
         if batch.goodbye:
             self._end(stream, batch.goodbye)
@@ -94,7 +94,6 @@ class StreamNotes:
         except (DecodeError, RecursionError):
             return
         if profile and stream.info.is_trainer and -(1 << 63) <= profile.step < 1 << 63:
-            profile.flags = COUNTED | TIME_GIVEN  # so the first release takes it for no step or sign of life
             self._health(stream).step_timer.pauses.append(Pause.of(profile))
             self.intake.note(stream, profile)
 
