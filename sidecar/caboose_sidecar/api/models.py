@@ -48,6 +48,8 @@ class Tags:
     text: list[str]
     images: list[str]
     histograms: list[str]
+    main: list[str]  # training's loss, or failing that another of its scalars; then evaluation's loss
+    main_loss: str | None  # the one to compare runs by
     ranks: list[int]
     axes: dict[str, str]  # for some scalars, the tag that their charts have as `x`
     resumes: list[int]  # the steps at which later launches took up its curves

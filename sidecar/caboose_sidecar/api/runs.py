@@ -13,6 +13,7 @@ from caboose_sidecar.api.parts import WithParts
 from caboose_sidecar.index.series_ids import KINDS_OF_SERIES
 from caboose_sidecar.query import listed_runs, matching
 from caboose_sidecar.query.catalog import RunView
+from caboose_sidecar.query.main_tags import main_tags
 
 router = APIRouter(tags=["runs"])
 
@@ -59,8 +60,7 @@ def tags(parts: WithParts, query: Annotated[RunQuery, Query()]) -> Tags:
         with RunView(parts.index, query.run) as view:
             scalars, text, images, histograms = map(view.tags, KINDS_OF_SERIES)
             axes = matching.axes_of(scalars, view.history.about("axes"))
-            return Tags(
-                scalars, text, images, histograms, sorted(view.directories), axes, view.history.resume_steps()
-            )
+            ranks, resumes = sorted(view.directories), view.history.resume_steps()
+            return Tags(scalars, text, images, histograms, *main_tags(scalars), ranks, axes, resumes)
 
     return parts.index.repairing(read)

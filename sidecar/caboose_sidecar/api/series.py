@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 from urllib.parse import urlencode
 
@@ -70,6 +71,9 @@ class ScalarsQuery(_SeriesQuery):
         None, ge=3, description="Keeps each bucket's extremes and a non-finite point."
     )
     x: str | None = Field(None, description="A scalar tag whose latest value at each point's step is added.")
+    smooth: float | None = Field(
+        None, ge=1, le=1e9, description="Gives an exponential mean over about this many points."
+    )
 
 
 class TextQuery(_SeriesQuery):
@@ -92,17 +96,23 @@ def _scalar_parts(view: RunView, query: ScalarsQuery) -> Iterator[bytes]:
     rank = query.rank
     ranks = view.find_ranks("scalars", query.tag, rank if isinstance(rank, int) else None)
     ranks = ranks if isinstance(rank, str) else ranks[:1]
-    series = [view.series("scalars", query.tag, each, query.selection()) for each in ranks]
+    wanted = query.selection()
+    # A mean takes in the points before those that are wanted, so that it is the same at any zoom.
+    read = replace(wanted, start=LOWEST_STEP, since=float("-inf")) if query.smooth else wanted
+    series = [view.series("scalars", query.tag, each, read) for each in ranks]
 
     def whole() -> Iterator[Points]:
-        if isinstance(rank, str):
-            return reduce.across_ranks((each.points() for each in series), rank)
-        return series[0].points()
+        points = (each.points() for each in series)
+        found = reduce.across_ranks(points, rank) if isinstance(rank, str) else next(points)
+        if not query.smooth:
+            return found
+        means = reduce.smoothed(found, query.smooth)
+        return (each[(each["step"] >= wanted.start) & (each["time"] >= wanted.since)] for each in means)
 
     def chosen() -> Iterator[Points]:
         if not query.max_points:
             return whole()
-        if isinstance(rank, str) or query.max_points > _HELD_POINTS:
+        if isinstance(rank, str) or query.smooth or query.max_points > _HELD_POINTS:
             return reduce.thinned(whole, query.max_points)
         return series[0].thinned(query.max_points)
 
@@ -116,7 +126,7 @@ def _scalar_parts(view: RunView, query: ScalarsQuery) -> Iterator[bytes]:
     def blocks() -> Iterable[Points]:
         return chosen() if few is None else few
 
-    if axis := None if query.x is None else view.axis(query.x, ranks[0], query.selection()):
+    if axis := None if query.x is None else view.axis(query.x, ranks[0], wanted):
         axis.pin()
 
     def column(name: str) -> Iterator[list[Any]]:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Iterator
 from typing import Any
 
 from caboose._shared.guard import printable
 from caboose_sidecar.alerts.rules.post_mortem import gist
+from caboose_sidecar.commands import tables
 from caboose_sidecar.durations import spoken
 
 _SHOWN_READINGS = (
@@ -25,13 +27,7 @@ def render(status: dict[str, Any], url: str) -> str:
 
 
 def _ago(when: float | None) -> str:
-    if when is None:
-        return "-"
-    seconds = max(time.time() - when, 0)
-    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.0f} {unit} ago"
-    return f"{seconds:.0f} s ago"
+    return "-" if when is None else f"{spoken(max(round(time.time() - when), 1))} ago"
 
 
 def _notes(run: dict[str, Any]) -> str:
@@ -68,20 +64,13 @@ def _lines(status: dict[str, Any], url: str) -> Iterator[str]:
         (
             run["name"],
             run["state"],
-            "-" if run["step"] is None else str(run["step"]),
-            *(
-                spoken(seconds) if (seconds := run.get(key)) else "-"
-                for key in ("step_seconds", "eta_seconds")
-            ),
+            tables.result(run["step"]),
+            tables.duration(run["step_seconds"]),
+            tables.duration(run["eta_seconds"]),
             _ago(run["last_seen"]),
             _notes(run),
         )
         for run in status["runs"]
     ]
-    if not rows:
-        yield "No runs yet."
-        return
-    rows.insert(0, ("RUN", "STATE", "STEP", "A STEP", "LEFT", "LAST SEEN", ""))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+    header = "RUN", "STATE", "STEP", "A STEP", "LEFT", "LAST SEEN", ""
+    yield from tables.lines([header, *rows], sys.maxsize) if rows else ["No runs yet."]

@@ -5,13 +5,14 @@ from __future__ import annotations
 import shlex
 import shutil
 import sys
-import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from msgspec import json
+from rich.cells import cell_len
 
 from caboose._shared.guard import printable
+from caboose_sidecar.durations import spoken
 
 GAP = "  "
 _NARROWEST = 12
@@ -41,25 +42,11 @@ def result(value: Any) -> str:
 
 
 def duration(seconds: float | None) -> str:
-    if seconds is None:
-        return "-"
-    minutes, rest = divmod(round(seconds), 60)
-    return (
-        f"{minutes // 60} h {minutes % 60} min"
-        if minutes >= 60
-        else f"{minutes} min {rest} s"
-        if minutes
-        else f"{rest} s"
-    )
+    return "-" if seconds is None else spoken(seconds)
 
 
 def width_of(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    return sum(
-        0 if unicodedata.combining(each) else 1 + (unicodedata.east_asian_width(each) in "WF")
-        for each in text
-    )
+    return len(text) if text.isascii() else cell_len(text)
 
 
 def shortened(text: str, width: int) -> str:
@@ -72,8 +59,11 @@ def shortened(text: str, width: int) -> str:
 
 
 def lines(rows: Sequence[Sequence[str]], width: int) -> Iterator[str]:
-    """The widest columns are shortened until the table fits. No number is as wide as those that are."""
-    cells = [[printable(cell) for cell in row] for row in rows]
+    """The widest columns are shortened until the table fits. No number is as wide as those that are.
+
+    rich's `Table` is not used, as it takes seconds for 5,000 rows and cuts names at their ends.
+    """
+    cells = [[cell if cell.isprintable() else printable(cell) for cell in row] for row in rows]
     widths = [min(max(map(width_of, column)), width) for column in zip(*cells, strict=True)]
     while (excess := sum(widths) + len(GAP) * (len(widths) - 1) - width) > 0 and max(widths) > _NARROWEST:
         widths[widths.index(max(widths))] -= max(excess // (2 * len(widths)), 1)

@@ -60,6 +60,22 @@ def across_ranks(ranks: Iterable[Iterable[Points]], how: Aggregate) -> Iterator[
         yield result
 
 
+def smoothed(blocks: Iterable[Points], span: float) -> Iterator[Points]:
+    """The exponential mean up to each finite point, in which that point weighs 1 / `span`. Others stay."""
+    kept, mean, count = 1 - 1 / span, 0.0, 0
+    for block in regrouped(blocks, _BLOCK_POINTS):
+        block, finite = block.copy(), np.isfinite(block["value"])
+        means = np.append(mean, block["value"][finite] / span)
+        reach = 1
+        while reach < len(means):  # each pass doubles the number of earlier points that are taken in
+            means[reach:] += kept**reach * means[:-reach]
+            reach *= 2
+        # The first points have no earlier ones to share their weight with.
+        block["value"][finite] = means[1:] / (1 - kept ** np.arange(count + 1, count + len(means)))
+        mean, count = means[-1], count + len(means) - 1
+        yield block
+
+
 def thinned(read: Callable[[], Iterable[Points]], max_points: int) -> Iterator[Points]:
     """At most `max_points`, of which there must be room for three. Reads the series twice."""
     count, all_finite = 0, True

@@ -4,8 +4,8 @@ import signal
 import pytest
 import yaml
 
-from caboose_sidecar.commands.watch.bars import Bar, BarPosition
-from caboose_sidecar.commands.watch.metrics import default_tags
+from caboose_sidecar.commands.watch.bars import bars
+from caboose_sidecar.query.main_tags import main_tags
 from support.lab import CABOOSE, eventually
 from support.terminal import Terminal
 
@@ -52,8 +52,8 @@ def test_piped_output_is_the_config_as_yaml_then_plain_bars_then_the_outcome(sha
     config, rest = output.split("Hardware: ")
     assert yaml.safe_load(config) == CONFIG
     _, training, validation, outcome = rest.splitlines()
-    assert re.fullmatch(r"Epoch 1: 100%\|█+\| 64/64 \[\d\d:\d\d<00:00, +[\d.]+it/s, loss=2.3023]", training)
-    assert re.fullmatch(r"Validation: 100%\|█+\| 8/8 \[.*, val/loss=2.5000]", validation)
+    assert re.fullmatch(r"Epoch 1: 100%\|█+\| 64/64 \[\d\d:\d\d<00:00, [\d.?]+it/s, loss=2.3023]", training)
+    assert re.fullmatch(r"Validation: 100%\|█+\| 8/8 \[val/loss=2.5000]", validation)
     assert outcome == "Run done finished at step 64"
     assert output.replace("\n", "").isprintable()
 
@@ -133,7 +133,7 @@ def test_a_narrow_terminal_keeps_every_metric_and_ctrl_c_leaves_it_tidy(shared_l
         screen = "\n".join(terminal.finish(130))
     trainer.finish()
     assert [screen.count(f"{tag}=1") for tag in tags] == [1] * 4
-    assert sum("訓" in line for line in screen.splitlines()) == 1 and "Traceback" not in screen
+    assert screen.count("訓") == 30 and "Traceback" not in screen
 
 
 def test_escapes_that_a_run_logged_stay_text_on_a_terminal(shared_lab, daemon):
@@ -159,25 +159,6 @@ def test_a_closed_pipe_ends_it_quietly(shared_lab, daemon):
     watch.stdout.close()
     trainer.finish()
     assert (watch.wait(), watch.said) == (1, "")
-
-
-def test_after_a_resume_the_rate_counts_only_the_new_attempts_steps(shared_lab, daemon):
-    shared_lab.train("""
-        with caboose.init("resumed") as run:
-            run.log({"loss": 9}, step=6000)
-            run.progress(6000, total=10_000)
-        with caboose.init("resumed", resume_step=5000) as run:
-            for step in range(5001, 5006):
-                time.sleep(0.05)
-                run.log({"loss": 1}, step=step)
-                run.progress(step, total=10_000)
-    """)
-    times = daemon.get("/api/v1/scalars", run="resumed", tag="loss")["times"]
-
-    output = shared_lab.cli(*WATCH, "resumed").output
-
-    rate, unit = re.search(r"5005/10000 \[.*, +([\d.]+)(it/s|s/it), loss=1]", output).groups()
-    assert float(rate) ** (1 if unit == "it/s" else -1) == pytest.approx(4 / (times[-1] - times[0]), rel=0.01)
 
 
 def test_a_stall_and_the_attempt_that_takes_over_are_followed(lab):
@@ -221,16 +202,21 @@ def test_it_waits_for_daemon_and_run_rides_out_a_restart_and_reports_a_kill(lab)
     assert watch.output.count("(killed)") == 1 and watch.said == ""
 
 
-def test_a_bar_seen_once_claims_no_rate_and_then_uses_the_trainers_clock():
-    bar = Bar("train", BarPosition(900, time=110.0, total=1000), began=100.0)
-    assert bar.text("", 0, True) == "Training:  90%|######### | 900/1000 [00:10<?, ?it/s]"
-    bar.advance(BarPosition(920, time=114.0, total=1000))
-    assert bar.text("", 0, True).endswith("920/1000 [00:14<00:16,  5.00it/s]")
+def rank_at(step, total, phase="train", **pace):
+    progress = {phase: {"step": step, "total": total, "epoch": None}}
+    known = {"step": None, "started": 100.0, "progress": progress, "progress_times": {phase: 114.0}}
+    return known | {"step_seconds": None, "eta_seconds": None} | pace
+
+
+def test_a_bar_has_the_daemons_pace_and_claims_none_of_its_own():
+    assert bars(rank_at(920, 1000), {}, 10)[0].endswith("920/1000 [00:14<?, ?it/s]")
+    paced = rank_at(920, 1000, step_seconds=0.2, eta_seconds=75)
+    assert bars(paced, {}, 10)[0].endswith("920/1000 [00:14<01:15, 5.00it/s]")
 
 
 @pytest.mark.parametrize(("step", "total"), [(5, 0), (5, 4), (-5, 10), (5, -1)])
 def test_a_total_that_cannot_be_right_leaves_a_plain_count(step, total):
-    assert Bar("eval", BarPosition(step, 0.0, total)).text("", 0, True) == f"Evaluation: {step}it [?, ?it/s]"
+    assert bars(rank_at(step, total, "eval"), {}, 10) == [f"Evaluation: {step}it"]
 
 
 @pytest.mark.parametrize(
@@ -238,12 +224,13 @@ def test_a_total_that_cannot_be_right_leaves_a_plain_count(step, total):
     [
         (["loss/ce", "loss/total", "eval/loss/ce", "eval/loss/total"], ["loss/total", "eval/loss/total"]),
         (["lr", "kl_loss", "trainer/loss", "val_loss"], ["trainer/loss", "val_loss"]),
+        (["test_loss", "val/total_loss", "return"], ["return", "val/total_loss"]),
         (["lr", "value_loss"], ["value_loss"]),
         (["hardware/cpu/percent"], []),
     ],
 )
 def test_the_default_metrics_are_the_whole_losses(tags, chosen):
-    assert default_tags(tags) == chosen
+    assert main_tags(tags).main == chosen
 
 
 def test_a_metric_whose_steps_begin_again_with_each_epoch_shows_its_latest_value(lab):

@@ -18,6 +18,7 @@ from caboose_sidecar.query.attempts.history import History
 from caboose_sidecar.query.attempts.openings import Attempt
 from caboose_sidecar.query.visibility import Selection
 from caboose_sidecar.readings import DAEMON_TAGS
+from caboose_sidecar.tag_roles import by_interest
 
 MAX_RANKS = 256  # live ones, and as many that have ended
 MAX_SCALARS = 2000
@@ -93,8 +94,7 @@ def _add_rank(
             samples.add(_ALERTS, count, **labels, kind=kind)
         hardware.add_trainer(samples, parts.monitor.latest(stream), **labels)
         tags = [tag for tag in series.tags(db, directory.name, "scalars") if not tag.startswith(DAEMON_TAGS)]
-        # Losses, then short names: `lr` must not give way to a norm for each layer.
-        for tag in heapq.nsmallest(scalars, tags, key=lambda tag: ("loss" not in tag.lower(), len(tag), tag)):
+        for tag in by_interest(tags)[:scalars]:
             points = series.Series(db, history, rank, "scalars", tag, Selection())
             samples.add(_SCALAR, points.last_value(), **labels, tag=tag)
         left_out["scalars"] = max(len(tags) - scalars, 0)

@@ -99,7 +99,6 @@ class Chart extends HTMLElement {
       points.length && tagOfAxis(axis) && `Drawn against ${tagOfAxis(axis)}`,
       first && `First ${first.value} at step ${count(first.step)}`,
       logScale && points.some(({ value }) => value <= 0) && "Values up to 0 are left out",
-      lines?.some((line) => line.isRough) && "Smoothed from thinned points: zoom in for the true mean",
     ];
     setText(this.#note, notes.filter(Boolean).join(". "));
     this.#draw();

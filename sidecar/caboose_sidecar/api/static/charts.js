@@ -8,7 +8,7 @@ import { count } from "./format.js";
 import { showGroups } from "./groups.js";
 import { linesOf, MOST_RANKS } from "./lines.js";
 import { Loader } from "./loader.js";
-import { isHardware, lossesFirst, matching, PACE } from "./tags.js";
+import { isHardware, matching, PACE } from "./tags.js";
 
 const PINNED = "Pinned";
 const MAIN = "Main";
@@ -95,17 +95,14 @@ function marksOf({ name, tags, alerts }) {
 
 // Each run has its `name`, `colour`, `tags`, `alerts` and `news`.
 export function showCharts(runs) {
-  const tags = [...new Set(runs.flatMap((run) => run.tags.scalars))];
+  const tags = [...new Set(runs.flatMap((run) => [...run.tags.main, ...run.tags.scalars]))];
   const zoom = choices
     .one("zoom")
     ?.match(/^(-?\d+),(-?\d+)$/)
     ?.slice(1)
     .map(Number);
   const found = matching(tags, choices.one("search"));
-  const [hardware, scalars] = [
-    found.filter(isHardware),
-    lossesFirst(found.filter((tag) => !isHardware(tag))),
-  ];
+  const [hardware, scalars] = [found.filter(isHardware), found.filter((tag) => !isHardware(tag))];
   const mainHardware = [
     ...choices.several("hardware"),
     PACE,

@@ -13,22 +13,14 @@ export function number(value, digits = 5) {
   return String(Number(value.toPrecision(digits)));
 }
 
-export function ago(time) {
-  const seconds = Math.max(Date.now() / 1000 - time, 0);
-  const units = [
-    ["d", 86400],
-    ["h", 3600],
-    ["min", 60],
-  ];
-  const [unit, size] = units.find(([, size]) => seconds >= 2 * size) ?? ["s", 1];
-  return `${Math.round(seconds / size)} ${unit} ago`;
-}
+export const ago = (time) => `${duration(Math.max(Math.round(Date.now() / 1000 - time), 1))} ago`;
 
 export function duration(seconds) {
   if (seconds < 1e-3) return `${number(seconds * 1e6, 3)} µs`;
   if (seconds < 1) return `${number(seconds * 1e3, 3)} ms`;
   if (seconds < 100) return `${number(seconds, seconds < 10 ? 3 : 2)} s`;
   const minutes = Math.round(seconds / 60);
+  if (minutes >= 48 * 60) return `${number(minutes / 1440, 3)} days`;
   return minutes < 60 ? `${minutes} min` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
 }
 

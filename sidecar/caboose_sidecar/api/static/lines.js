@@ -5,22 +5,7 @@ import { nthColour } from "./colours.js";
 import { tagOfAxis } from "./tags.js";
 
 const MAX_POINTS = 600;
-const MOST_SMOOTHED = 20_000;
 export const MOST_RANKS = 32;
-
-// An exponential mean that gives the first points their full weight.
-function smoothed(points, strength) {
-  const kept = 1 - 10 ** -strength;
-  let [sum, weight] = [0, 0];
-  const means = points
-    .filter(({ value }) => Number.isFinite(value))
-    .map((point) => {
-      [sum, weight] = [kept * sum + point.value, kept * weight + 1];
-      return { ...point, value: sum / weight };
-    });
-  const stride = Math.ceil(means.length / MAX_POINTS);
-  return means.filter((_, index) => (means.length - 1 - index) % stride === 0);
-}
 
 async function lineOf({ tag, axis, zoom, smooth }, run, rank, isWanted) {
   const whose = { run, tag, rank };
@@ -41,10 +26,8 @@ async function lineOf({ tag, axis, zoom, smooth }, run, rank, isWanted) {
       .filter((point) => Number.isFinite(point.x));
   const line = { run, points: pointsOf(raw) };
   if (smooth) {
-    // A thinned series has only extremes, whose mean is not that of the points.
-    const fine = raw.steps.length < MAX_POINTS / 4 ? raw : await series({ max_points: MOST_SMOOTHED + 2 });
-    line.smooth = smoothed(pointsOf(fine), smooth);
-    line.isRough = fine?.steps.length > MOST_SMOOTHED * 0.6;
+    const means = pointsOf(await series({ max_points: MAX_POINTS, smooth: 10 ** smooth }));
+    line.smooth = means.filter(({ value }) => Number.isFinite(value));
   }
   if (rank === "mean") {
     line.range = [];

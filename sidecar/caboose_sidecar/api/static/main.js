@@ -10,11 +10,20 @@ import { Loader, loaders } from "./loader.js";
 import { showRun } from "./one-run.js";
 import { isAlive, MOST_CHOSEN, offerColumns, resultOf, showRuns } from "./runs-table.js";
 import { showSamples } from "./samples.js";
-import { isHardware, mainLoss } from "./tags.js";
+import { isHardware } from "./tags.js";
 
 const LISTING_MS = 30_000;
 const FIRST_CHARTS_MS = 700;
-const NO_TAGS = { scalars: [], text: [], images: [], histograms: [], ranks: [], axes: {}, resumes: [] };
+const NO_TAGS = {
+  scalars: [],
+  text: [],
+  images: [],
+  histograms: [],
+  main: [],
+  ranks: [],
+  axes: {},
+  resumes: [],
+};
 
 let status = null;
 let hasCharts = false;
@@ -85,7 +94,7 @@ function draw() {
   for (const name of details.keys()) if (!names.includes(name)) details.delete(name);
   const runs = names.map((name) => chosenRun(name, reports.get(name), colours.get(name)));
   const tags = [...new Set(runs.flatMap((run) => run.tags.scalars))].filter((tag) => !isHardware(tag));
-  const loss = mainLoss(tags);
+  const loss = runs.find((run) => run.tags.main_loss)?.tags.main_loss;
   if (loss && !choices.defaults.column) {
     choices.defaults.column = `${loss}:min`;
     drawSoon();

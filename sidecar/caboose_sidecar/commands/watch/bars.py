@@ -1,71 +1,69 @@
-"""One phase's progress bar: its pace from the positions seen, and its text."""
+"""A rank's progress as tqdm would draw it, with the pace that the daemon has measured."""
 
 from __future__ import annotations
 
-from collections import deque
-from dataclasses import dataclass
+import math
+import sys
+from collections.abc import Mapping
 
 from tqdm import tqdm
 
-_RATE_WINDOW_SECONDS = 20.0
-_FEWEST_CELLS = 10
-_MOST_CELLS = 40
+from caboose._shared.records import EVALUATION_PHASES, TRAINING_PHASE
+from caboose_sidecar.commands.watch.source import Json
+from caboose_sidecar.tag_roles import of_evaluation
+
+_NAMES = {TRAINING_PHASE: "Training", "eval": "Evaluation", "val": "Validation"}
 
 
-@dataclass(frozen=True)
-class BarPosition:
-    step: int
-    time: float  # on the trainer's clock, so that an outage's backlog does not look like speed
-    total: int | None = None
-    epoch: float | None = None
+def bars(rank: Json, values: Mapping[str, float | None], cells: int) -> list[str]:
+    """Training's and evaluation's, each with the metrics that belong on it."""
+    times, progress = rank["progress_times"], rank["progress"]
+    latest = {phase.lower().startswith(EVALUATION_PHASES): phase for phase in sorted(times, key=times.get)}
+    shown: list[tuple[str, Json, list[str]]] = []
+    if phase := latest.get(False):
+        shown.append((phase, progress[phase], _pace(rank, times[phase], progress[phase])))
+    elif rank["step"] is not None:
+        count = {"step": rank["step"], "total": None, "epoch": None}
+        shown.append((TRAINING_PHASE, count, _pace(rank, rank["last_seen"], count)))
+    if phase := latest.get(True):
+        shown.append((phase, progress[phase], []))
+    for tag, value in values.items() if shown else ():
+        shown[-1 if of_evaluation(tag) else 0][2].append(f"{tag}={_number(value)}")
+    return [
+        f"{_label(phase, count['epoch'])}: {_meter(count, cells)}"
+        + (f" [{', '.join(notes)}]" if notes else "")
+        for phase, count, notes in shown
+    ]
 
 
-class Bar:
-    """One pass through a phase. Its rate counts only steps between two positions, never those before."""
+def _pace(rank: Json, time: float, count: Json) -> list[str]:
+    times = tqdm.format_interval(max(time - rank["started"], 0))
+    if count["total"]:
+        left = 0 if count["step"] == count["total"] else rank["eta_seconds"]
+        times += f"<{'?' if left is None else tqdm.format_interval(left)}"
+    rate = rank["step_seconds"] and 1 / rank["step_seconds"]
+    return [times, tqdm.format_meter(0, 0, 0, rate=rate, bar_format="{rate_fmt}").strip()]
 
-    def __init__(self, phase: str, position: BarPosition, began: float | None = None) -> None:
-        self.phase = phase
-        self.position = position
-        self.rate: float | None = None
-        self._began = began
-        self._seen = deque([position])
 
-    def advance(self, position: BarPosition) -> None:
-        self.position = position
-        if position.step > self._seen[-1].step and position.time > self._seen[-1].time:
-            self._seen.append(position)
-            while len(self._seen) > 2 and position.time - self._seen[1].time > _RATE_WINDOW_SECONDS:
-                self._seen.popleft()
-            self.rate = (position.step - self._seen[0].step) / (position.time - self._seen[0].time)
-            if self._began is None:
-                self._began = self._seen[0].time - self._seen[0].step / self.rate
+def _label(phase: str, epoch: float | None) -> str:
+    name = _NAMES.get(phase, phase[:1].upper() + phase[1:])
+    if epoch is None:
+        return name
+    return ("Epoch" if phase == TRAINING_PHASE else f"{name}, epoch") + f" {round(epoch, 2):g}"
 
-    def _label(self) -> str:
-        name = {"train": "Training", "eval": "Evaluation", "val": "Validation"}.get(self.phase, self.phase)
-        name = name[:1].upper() + name[1:]
-        if self.position.epoch is None:
-            return name
-        epoch = f"Epoch {round(self.position.epoch, 2):g}"
-        return epoch if self.phase == "train" else f"{name}, {epoch.lower()}"
 
-    def text(self, postfix: str, spare_cells: int, ascii_only: bool) -> str:
-        step, total = self.position.step, self.position.total or 0
-        bounded = total > 0 and 0 <= step <= total
-        elapsed = "?" if self._began is None else "{elapsed}"
-        remaining = "00:00" if step == total else "{remaining}"
-        bar = f"{{bar:{min(_FEWEST_CELLS + max(spare_cells, 0), _MOST_CELLS)}}}"
-        count = (
-            f"{{percentage:3.0f}}%|{bar}| {{n}}/{{total}} [{elapsed}<{remaining}"
-            if bounded
-            else f"{{n}}it [{elapsed}"
-        )
-        meter = tqdm.format_meter(
-            step,
-            total if bounded else 0,
-            0 if self._began is None else max(self.position.time - self._began, 0),
-            rate=self.rate,
-            initial=step,  # or, with no rate yet, tqdm would credit this attempt with every step
-            ascii=ascii_only,
-            bar_format=count + ", {rate_fmt}",
-        )
-        return f"{self._label()}: {meter}{', ' if postfix else ''}{postfix}]"
+def _meter(count: Json, cells: int) -> str:
+    step, total = count["step"], count["total"]
+    if not (total and 0 <= step <= total):
+        return f"{step}it"
+    form = f"{{percentage:3.0f}}%|{{bar:{cells}}}| {{n}}/{{total}}"
+    is_ascii = not sys.stdout.encoding.lower().startswith("utf")
+    return tqdm.format_meter(step, total, 0, ascii=is_ascii, bar_format=form)
+
+
+def _number(value: float | None) -> str:
+    if value is None:
+        return "?"
+    if not math.isfinite(value) or (value.is_integer() and abs(value) < 1e12):
+        return f"{value:.0f}"
+    return f"{value:.4f}" if 0.01 <= abs(value) < 1e5 else f"{value:.3e}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import time
 from collections.abc import Sequence
@@ -11,13 +12,21 @@ import yaml
 
 from caboose_sidecar.alerts.rules.post_mortem import gist
 from caboose_sidecar.commands.watch import screens
-from caboose_sidecar.commands.watch.attempt import WatchedAttempt
+from caboose_sidecar.commands.watch.bars import bars
+from caboose_sidecar.commands.watch.metrics import Metrics
 from caboose_sidecar.commands.watch.source import ALIVE, DaemonClient, Json, NoSuchRun
 from caboose_sidecar.discovery.requests import Unanswered
 
 _NOTES = {
     "stalled": "Stalled: alive, but making no progress",
     "lost": "Lost: no sign of life of late; it may return",
+}
+_READINGS = {
+    r"hardware/cpu/percent": "cpu {value:.0f}%",
+    r"hardware/ram/used_gib": "ram {value:.1f} GiB",
+    r"hardware/process/rss_gib": "process {value:.1f} GiB",
+    r"hardware/(gpu\d+)/utilization_percent": "{0} {value:.0f}%",
+    r"hardware/(gpu\d+)/memory_used_gib": "{0} {value:.1f} GiB",
 }
 _LAST_LOOK_SECONDS = 0.5
 _RETRY_SECONDS = 1.0
@@ -30,7 +39,7 @@ class _Session:
         self._name = name.strip().removeprefix("./").rstrip("/") if name else None
         self._tags = tags
         self._run: Json = {}
-        self._attempt: WatchedAttempt | None = None
+        self._metrics: Metrics | None = None  # of the attempt that is followed
         self._config: Json = {}
         self._alerts_after = 0.0
         self._host_alerts_after = 0.0
@@ -58,12 +67,12 @@ class _Session:
             time.sleep(_LAST_LOOK_SECONDS if self._ended else interval)
 
     def _show(self, note: str) -> None:
-        attempt = self._attempt
-        self.screen.show(
-            screens.View(attempt.bars(), attempt.hardware, note, attempt.pace)
-            if attempt
-            else screens.View(note=note)
-        )
+        if self._metrics and self._run["ranks"]:
+            rank = self._run["ranks"][0]
+            shown = bars(rank, self._metrics.values, self.screen.bar_cells)
+            self.screen.show(shown, _hardware(rank, self._source.status["hardware"]), note)
+        else:
+            self.screen.show([], "", note)
 
     def _look(self) -> None:
         source = self._source
@@ -88,15 +97,15 @@ class _Session:
         self._config = config
 
     def _update_attempt(self, rank: Json) -> None:
-        if self._attempt is None:
+        if self._metrics is None:
             self._alerts_after = self._host_alerts_after = rank["started"]
-        if self._attempt is None or self._attempt.started != rank["started"]:
-            if self._attempt:
+        if self._metrics is None or self._metrics.started != rank["started"]:
+            if self._metrics:
                 self.screen.release()
                 self.screen.keep(["A new attempt has started."])
-            self._attempt = WatchedAttempt(self._source, self._run["name"], rank["started"], self._tags)
-        self._attempt.update(rank, final=self._ended)
-        for tag, why in self._attempt.metrics.unknown.items():
+            self._metrics = Metrics(self._source, self._run["name"], rank["started"], self._tags)
+        self._metrics.update(final=self._ended)
+        for tag, why in self._metrics.unknown.items():
             if rank["step"] is not None and tag not in self._said_unknown:
                 self._said_unknown.add(tag)
                 self.screen.keep([f"So far {why}"], "yellow")
@@ -116,6 +125,21 @@ class _Session:
         when = time.strftime("%H:%M:%S", time.localtime(alert["time"]))
         self.screen.keep([f"Alert at {when} ({alert['kind']}{where}): {summary}"], "red")
         self.screen.keep(f"  {line}".rstrip() for line in evidence)
+
+
+def _hardware(rank: Json, here: Json) -> str:
+    values = dict(rank["hardware"])
+    if rank["host"] == here["host"]:  # fresher; but only the run's records say which GPUs are its own
+        for tag in ("hardware/cpu/percent", "hardware/ram/used_gib"):
+            if reading := here["readings"].get(tag):
+                values[tag] = reading["value"]
+    shown = [
+        form.format(*match.groups(), value=value)
+        for pattern, form in _READINGS.items()
+        for tag, value in values.items()
+        if value is not None and (match := re.fullmatch(pattern, tag))
+    ]
+    return f"Hardware: {', '.join(shown)}" if shown else ""
 
 
 def _outcome(run: Json) -> str:

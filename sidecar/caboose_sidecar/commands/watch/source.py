@@ -52,7 +52,7 @@ class DaemonClient:
         if found := next((run for run in recent if run["name"] == name), None):
             return found
         self.get("tags", run=name)  # for a wrong name, this is cheap and gives the near matches
-        if found := next((run for run in self.listing("runs", after=name[:-1]) if run["name"] == name), None):
+        if found := next((run for run in self.listing("runs", match=name) if run["name"] == name), None):
             return found
         raise NoSuchRun(f"no run {name!r}")
 

@@ -97,7 +97,7 @@ def test_the_pace_and_the_time_left_show_wherever_a_run_does(jobs, shared_lab):
     assert 'caboose_rank_eta_seconds{rank="0",run="live"}' in daemon.request("/metrics")[1]
     assert " ms a step, with about " in shared_lab.cli("why", "live").output
     watcher = shared_lab.spawn([*CABOOSE, "watch", "live"])
-    assert " left" in next(line for line in watcher.stdout if line.startswith("Pace: "))
+    assert "?" not in next(line for line in watcher.stdout if line.startswith("Training: "))
     assert daemon.run("healthy")["eta_seconds"] is None
 
 
