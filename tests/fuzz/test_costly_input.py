@@ -14,6 +14,7 @@ from msgspec import json
 
 from caboose._shared.protocol import MAX_RECORD_BYTES, VERSION, Ack, Message, StreamInfo
 from caboose._shared.records import U32, Level, Role, checksummed, template_of
+from caboose_sidecar import Reader
 from caboose_sidecar.events import framing
 from support.lab import eventually
 
@@ -180,6 +181,23 @@ def test_oversize_wire_frames_are_refused_unread(capped):
     eventually(lambda: socket.poll(0, zmq.POLLOUT))
     assert stored(socket, "r", point(0))
     assert [run["name"] for run in daemon.get("/api/v1/runs")["runs"]] == ["r", "warm"]
+
+
+def test_long_globs_and_countless_parameters_are_refused_within_the_caps(lab, capped):
+    daemon, _ = capped
+    for number in range(20):  # each is new, as compiled globs are cached
+        glob = f"{number}{'[' * 20_000}"
+        for query in ({"match": glob}, {"where": f"lr={glob}"}):
+            status, body = daemon.request("/api/v1/runs", **query)
+            assert status == 422 and "at most 1024 characters" in body
+        status, body = daemon.request("/api/v1/runs?" + "&".join(f"{each:x}" for each in range(12_000)))
+        assert status == 422 and "At most 1000 parameters" in body
+    assert daemon.get("/api/v1/runs", match="[" * 1024)["runs"] == []
+
+    for command in (["runs", glob], ["runs", "--where", f"lr={glob}"], ["export", "--tag", glob]):
+        assert "at most 1024 characters" in lab.cli(*command, code=1).said
+    with pytest.raises(ValueError, match="at most 1024 characters"):
+        Reader(daemon.url).scalars(tags=glob)
 
 
 COSTLY_FILES = {

@@ -17,10 +17,13 @@ from caboose_sidecar.api.models import Problem
 from caboose_sidecar.api.parts import Parts
 from caboose_sidecar.api.prometheus import route
 from caboose_sidecar.query.catalog import NotFound
+from caboose_sidecar.query.matching import LongGlob
 
 # A refusal repeats the caller's names, which can be of any length and number.
 _MAX_CAUSES = 10
 _NAME_LENGTH = 100
+# FastAPI takes time with the square of their number.
+_MOST_PARAMETERS = 1000
 
 
 class ReadableJSON(JSONResponse):
@@ -43,9 +46,20 @@ async def _wrong_query(request: Request, error: RequestValidationError) -> Reada
     return ReadableJSON({"detail": "; ".join(causes)}, 422)
 
 
+async def _long_glob(request: Request, error: LongGlob) -> ReadableJSON:
+    return ReadableJSON({"detail": str(error)}, 422)
+
+
 async def _unreadable(request: Request, error: Exception) -> ReadableJSON:
     what = "use the index" if isinstance(error, sqlite3.Error) else "read"
     return ReadableJSON({"detail": to_text(f"cannot {what}: {error}")}, 503)
+
+
+async def _refuse_too_many(request: Request) -> None:
+    if request.scope["query_string"].count(b"&") >= _MOST_PARAMETERS:
+        raise RequestValidationError(
+            [{"loc": (), "msg": f"At most {_MOST_PARAMETERS} parameters are allowed"}]
+        )
 
 
 async def _refuse_repeats(request: Request) -> None:
@@ -67,10 +81,12 @@ def make_app(parts: Parts) -> FastAPI:
         version=__version__,
         summary="Runs, their series and the hardware, from one log directory.",
         default_response_class=ReadableJSON,
+        docs_url=None,  # these two would run scripts from the internet
         redoc_url=None,
         exception_handlers={
             NotFound: _not_found,
             RequestValidationError: _wrong_query,
+            LongGlob: _long_glob,
             sqlite3.Error: _unreadable,
             OSError: _unreadable,
         },
@@ -83,7 +99,7 @@ def make_app(parts: Parts) -> FastAPI:
         app.include_router(
             router,
             prefix="/api/v1",
-            dependencies=[Depends(_refuse_repeats)],
+            dependencies=[Depends(_refuse_too_many), Depends(_refuse_repeats)],
             responses={422: {"model": Problem}, 503: {"model": Problem}},
         )
     return app

@@ -1,9 +1,12 @@
-"""The read-only page at `/`: plain files, which ask the same API as any other caller."""
+"""The read-only page at `/`, whose plain files ask the same API as any other caller, and `/docs`."""
 
+from collections.abc import Iterator
+from html import escape
 from pathlib import Path
+from typing import Any
 
-from fastapi import APIRouter, HTTPException
-from fastapi.responses import FileResponse
+from fastapi import APIRouter, HTTPException, Request
+from fastapi.responses import FileResponse, HTMLResponse
 
 router = APIRouter(include_in_schema=False)
 
@@ -42,3 +45,25 @@ async def static_file(name: str) -> FileResponse:
 @router.get("/")
 async def page() -> FileResponse:
     return await static_file("index.html")
+
+
+@router.get("/docs")
+def docs(request: Request) -> HTMLResponse:
+    return HTMLResponse("\n".join(_routes_as_html(request.app.openapi())), headers=_HEADERS)
+
+
+def _routes_as_html(document: dict[str, Any]) -> Iterator[str]:
+    yield '<!doctype html><html lang="en"><title>Caboose API</title><h1>Caboose API</h1>'
+    yield '<p>The types of the parameters and answers are in <a href="openapi.json">the schema</a>.</p>'
+    for path, methods in document["paths"].items():
+        route = methods["get"]
+        yield f'<h2><a href=".{escape(path)}">{escape(path)}</a></h2>'
+        yield f"<p>{escape(route.get('description', ''))}</p><dl>"
+        for each in route.get("parameters", ()):
+            default = each["schema"].get("default")
+            note = (
+                "required" if each["required"] else "optional" if default is None else f"default {default!r}"
+            )
+            yield f"<dt><code>{escape(each['name'])}</code> ({escape(note)})</dt>"
+            yield f"<dd>{escape(each.get('description', ''))}</dd>"
+        yield "</dl>"

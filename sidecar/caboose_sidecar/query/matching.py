@@ -8,20 +8,36 @@ from typing import Any
 
 from msgspec import json
 
+from caboose_sidecar.errors import Refusal
 from caboose_sidecar.readings import DAEMON_TAGS
+
+_LONGEST_GLOB = 1024  # as long as a run's name can be
+
+
+class LongGlob(Refusal, ValueError):
+    """The time to compile a glob can grow with the square of its length."""
+
+
+def _checked(glob: str) -> str:
+    if len(glob) > _LONGEST_GLOB:
+        raise LongGlob(
+            f"{glob[:40]!r}... is too long for a glob, which has at most {_LONGEST_GLOB} characters"
+        )
+    return glob
 
 
 def matching(names: Collection[str], globs: Iterable[str]) -> list[str]:
     """In the order of `names`. With no glob, all of them."""
-    chosen = [set(_matches(names, glob)) for glob in globs]
-    return [name for name in names if not chosen or any(name in each for each in chosen)]
+    wanted = list(globs)
+    chosen = {name for glob in wanted for name in _matches(names, glob)}
+    return [name for name in names if not wanted or name in chosen]
 
 
 def _matches(names: Collection[str], glob: str) -> list[str]:
     """A name stands for itself whatever its letters, and a folder that is no name for all inside it."""
     if glob in names:
         return [glob]
-    cleaned = glob.strip().removeprefix("./").rstrip("/")
+    cleaned = _checked(glob).strip().removeprefix("./").rstrip("/")
     if cleaned in names:
         return [cleaned]
     found = [name for name in names if fnmatch.fnmatchcase(name, cleaned)]
@@ -41,7 +57,7 @@ def condition(text: str) -> tuple[str, str]:
     key, sign, value = text.partition("=")
     if not (key and sign):
         raise ValueError(f"{text[:100]!r} is not KEY=VALUE")
-    return key.strip(), value.strip()
+    return key.strip(), _checked(value.strip())
 
 
 def meets(labels: Mapping[str, Any], config: Mapping[str, Any], conditions: Collection[str]) -> bool:

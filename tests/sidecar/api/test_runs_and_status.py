@@ -138,9 +138,11 @@ def test_the_openapi_document_types_every_route(daemon):
     }
 
 
-def test_the_docs_page_shows_that_document(daemon):
+def test_the_docs_page_shows_that_document_and_loads_nothing(daemon):
     status, page = daemon.request("/docs")
-    assert status == 200 and re.search(r"url: '/openapi.json'", page)
+    assert status == 200 and "<code>max_points</code>" in page
+    assert all(f">{path}<" in page for path in daemon.get("/openapi.json")["paths"])
+    assert not re.search(r"<script|<link|src=|//", page)
 
 
 def test_a_copied_log_directory_gives_another_daemon_the_same_answers(shared_lab, daemon, lab):
