@@ -16,7 +16,7 @@ from caboose._shared.guard import say
 Decorator = Callable[[Any], Any]
 
 _SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
-_AMOUNT = re.compile(r"([0-9.]+)\s*(ms|s|min|m|h|d)\s*")
+_AMOUNT = re.compile(r"(?<![0-9.])([0-9.]+)\s*(ms|s|min|m|h|d)\s*")
 
 
 def duration(least: float) -> Callable[[str], float]:
@@ -77,6 +77,17 @@ class _Setting(click.Option):
         return value
 
 
+class _DaemonAddress(_Setting):
+    """The variable also says where daemons listen, and only one project's daemon can have that port."""
+
+    def value_from_envvar(self, ctx: click.Context) -> Any:
+        if (value := super().value_from_envvar(ctx)) is None:
+            return None
+        from caboose_sidecar.discovery import daemon_info
+
+        return None if daemon_info.find(ctx.params["logdir"]) else value
+
+
 def switch(flag: str, help: str) -> Decorator:
     return click.option(flag, cls=_Setting, is_flag=True, help=help)
 
@@ -104,8 +115,13 @@ spool = setting(
 cache_dir = setting(
     "--cache-dir", places.real_path, "DIR", "Local disk for the index.", f"{places.state_directory()}/cache"
 )
-daemon_http = setting(
-    "--http", http_address, "HOST:PORT", "Ask here, not the log directory's daemon.", yields_to="logdir"
+daemon_http = click.option(
+    "--http",
+    cls=_DaemonAddress,
+    yields_to="logdir",
+    type=click_type(http_address),
+    metavar="HOST:PORT",
+    help="Ask here, not the log directory's daemon.",
 )
 tensorboard = switch("--tensorboard", "Start TensorBoard too.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

@@ -19,6 +19,6 @@ def command(logdir: str, http: tuple[str, int] | None, as_json: bool) -> None:
     from caboose_sidecar.discovery import requests
 
     url = requests.daemon_url(logdir, http)
-    status = requests.fetch_status(url)
+    status = requests.fetch_status(url, logdir)
     # The JSON is ASCII, which leaves a terminal nothing to act on.
     click.echo(json.dumps(status, indent=2) if as_json else status_text.render(status, url))

@@ -10,6 +10,8 @@ from typing import Any
 from urllib.parse import urlencode, urlsplit
 
 from caboose._shared import secrets
+from caboose._shared.guard import warn_once
+from caboose._shared.text import to_text
 from caboose_sidecar.discovery import daemon_info
 from caboose_sidecar.errors import Refusal
 
@@ -64,8 +66,13 @@ def fetch(url: str, path: str, **query: object) -> tuple[int, Any]:
         connection.close()
 
 
-def fetch_status(url: str) -> dict[str, Any]:
+def fetch_status(url: str, logdir: str | None = None) -> dict[str, Any]:
+    """Tells the user if the runs are not those of `logdir`."""
     _, status = fetch(url, "/status")
     if not (isinstance(status, dict) and "daemon" in status):
         raise Refusal(f"what answers at {url}/status is not a Caboose daemon")
+    if logdir and status["logdir"] != to_text(logdir):
+        warn_once(
+            url, f"these are the runs of {status['logdir']}, which {url} serves, and not those of {logdir}"
+        )
     return status

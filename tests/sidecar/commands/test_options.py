@@ -30,6 +30,18 @@ def test_the_logdir_flag_outranks_the_http_variable(lab):
     assert f"no daemon serves {other}" in lab.cli("status", "--logdir", other, env=env, code=1).said
 
 
+def test_with_the_http_variable_a_second_project_gets_its_own_runs_or_is_told_whose(lab):
+    second = lab.root / "second"
+    env = {"CABOOSE_HTTP": lab.serve().url, "CABOOSE_LOGDIR": second}
+    (warning,) = lab.cli("status", env=env).warnings
+    assert f"these are the runs of {lab.logdir}" in warning and f"not those of {second}" in warning
+
+    lab.serve("--logdir", second)
+    shown = lab.cli("status", env=env)
+    assert str(second) in shown.output and not shown.warnings
+    assert str(lab.logdir) in lab.cli("status", "--http", env["CABOOSE_HTTP"], env=env).output
+
+
 def test_for_sync_each_flag_outranks_the_variable_of_the_other(monkeypatch):
     chosen = []
     monkeypatch.setattr(delivery, "run", lambda spool, *choice: chosen.append(choice))
