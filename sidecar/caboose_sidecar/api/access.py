@@ -1,4 +1,4 @@
-"""Decides who may ask over HTTP. The check wraps the whole application, so it covers every route."""
+"""Decides who may ask over HTTP: whoever has the token, or with no token, this user and root."""
 
 from __future__ import annotations
 
@@ -8,13 +8,14 @@ import contextlib
 import hmac
 import ipaddress
 import re
+from collections.abc import Mapping
 
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from caboose._shared.secrets import HTTP_TOKEN
-from caboose_sidecar.api.callers import is_own_user
+from caboose_sidecar.api.callers import Address, is_own_user_or_root
 
 _PROBES = ("/healthz", "/readyz")
 # A page can point a name of its own at 127.0.0.1, but it cannot make a browser send one of these.
@@ -31,32 +32,38 @@ def _offered_tokens(authorization: str) -> list[bytes]:
 
 
 class AccessCheck:
-    def __init__(self, app: ASGIApp, token: bytes | None, own_user_only: bool) -> None:
+    """It wraps the whole application, so it covers every route."""
+
+    def __init__(self, app: ASGIApp, token: bytes | None) -> None:
         self._app = app
         self._token = token
-        self._own_user_only = own_user_only
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        answer = self._app
+        refusal = None
         if scope["path"] not in _PROBES:
-            if self._token:
-                answer = _refuse_wrong_token(Headers(scope=scope), self._token) or answer
-            elif reason := await self._reason_to_refuse(scope):
-                answer = JSONResponse({"detail": f"{reason}, unless it is started with {HTTP_TOKEN}"}, 403)
-        await answer(scope, receive, send)
+            asking = Headers(scope=scope), scope["client"], scope["server"]
+            refusal = await asyncio.to_thread(refusal_for, self._token, *asking)
+        await (refusal or self._app)(scope, receive, send)
 
-    async def _reason_to_refuse(self, scope: Scope) -> str | None:
-        caller, own = scope["client"], scope["server"]
-        if not (caller and own and (caller[0] == own[0] or ipaddress.ip_address(caller[0]).is_loopback)):
-            return "the daemon gives other hosts only /healthz and /readyz"
-        if not _SAFE_HOST.fullmatch(Headers(scope=scope).get("host", "")):
-            return "the daemon answers only to localhost or an IP address as its Host"
-        if self._own_user_only and not await asyncio.to_thread(is_own_user, caller, own):
-            return "a daemon that a trainer started answers only that trainer's user"
+
+def refusal_for(
+    token: bytes | None, headers: Mapping[str, str], caller: Address | None, own: Address | None
+) -> JSONResponse | None:
+    """None if the caller may ask."""
+    if token:
+        return _refuse_wrong_token(headers, token)
+    if not (caller and own and (caller[0] == own[0] or ipaddress.ip_address(caller[0]).is_loopback)):
+        reason = "the daemon gives other hosts only /healthz and /readyz"
+    elif not _SAFE_HOST.fullmatch(headers.get("host", "")):
+        reason = "the daemon answers only to localhost or an IP address as its Host"
+    elif not is_own_user_or_root(caller, own):
+        reason = "the daemon answers only its own user and root"
+    else:
         return None
+    return JSONResponse({"detail": f"{reason}, unless it is started with {HTTP_TOKEN}"}, 403)
 
 
-def _refuse_wrong_token(headers: Headers, token: bytes) -> JSONResponse | None:
+def _refuse_wrong_token(headers: Mapping[str, str], token: bytes) -> JSONResponse | None:
     offered = _offered_tokens(headers.get("authorization", ""))
     if any(hmac.compare_digest(each, token) for each in offered):
         return None

@@ -1,7 +1,7 @@
-"""Finds out whether this user is at the other end of a TCP connection within this host.
+"""Finds out whether this user or root is at the other end of a TCP connection within this host.
 
-Linux tells each socket's owner, in /proc or else over netlink. macOS tells only the sockets of one's own
-processes, which is enough.
+Linux tells each socket's owner, over netlink or, far more slowly, in /proc. Sandboxes lack one or the other.
+macOS tells only the sockets of one's own processes, so root cannot be recognised there.
 """
 
 from __future__ import annotations
@@ -24,11 +24,12 @@ _DIAG_REQUEST = struct.Struct("=IHH8xBB2xI4s16s16s4xq")
 _DIAG_ANSWER = struct.Struct("=4xH74xII")
 
 
-def is_own_user(caller: Address, own: Address) -> bool:
+def is_own_user_or_root(caller: Address, own: Address) -> bool:
     if not psutil.LINUX:
         return _is_in_own_process(caller, own)
-    find_owner = _owner_from_proc if os.path.exists("/proc/net/tcp") else _owner_from_netlink
-    return find_owner(caller, own) == os.geteuid()
+    if (owner := _owner_from_netlink(caller, own)) is None:
+        owner = _owner_from_proc(caller, own)
+    return owner in (os.geteuid(), 0)  # root can read everything anyway, and forwards a pod's ports
 
 
 def _as_in_table(address: Address, in_ipv6_table: bool) -> str:

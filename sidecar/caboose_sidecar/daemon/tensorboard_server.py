@@ -1,6 +1,7 @@
 """TensorBoard in a child process, on loopback. It can fail without harm to its parent, and never outlives it.
 
-The child leaves when its standard input ends, which the kernel sees to however the parent dies.
+It answers the same callers as the daemon. The child reads the token from its standard input, and leaves when
+that ends, which the kernel sees to however the parent dies.
 """
 
 from __future__ import annotations
@@ -11,13 +12,19 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
+from http import HTTPStatus
 from types import ModuleType, SimpleNamespace
+from typing import Any
 
 from caboose._shared.guard import say
 
 _LISTENING = "listening at "
+# The fast loader is a second server, which would answer any user of the host.
+_FLAGS = ("--host=127.0.0.1", "--load_fast=false", "--reload_multifile=true")
+
+_WsgiApp = Callable[[dict[str, Any], Callable[..., object]], Iterable[bytes]]
 
 
 class Server:
@@ -51,7 +58,7 @@ class Server:
 
 
 @contextlib.contextmanager
-def running(logdir: str) -> Iterator[Server]:
+def running(logdir: str, token: bytes | None = None) -> Iterator[Server]:
     """Waits neither for its start nor for its end."""
     server = Server()
     try:
@@ -68,6 +75,9 @@ def running(logdir: str) -> Iterator[Server]:
         server.end(str(error))
         yield server
         return
+    with contextlib.suppress(BrokenPipeError):  # `follow` says why it has gone
+        assert child.stdin
+        os.write(child.stdin.fileno(), (token or b"") + b"\n")
     threading.Thread(target=server.follow, args=(child,), name="tensorboard", daemon=True).start()
     try:
         yield server
@@ -96,14 +106,35 @@ def _stand_in_for_pkg_resources() -> None:
         vars(module).update(iter_entry_points=iter_entry_points, parse_version=parse)
 
 
+def _checking_callers(app: _WsgiApp, token: bytes) -> _WsgiApp:
+    from caboose_sidecar.api.access import refusal_for
+
+    def checked(environ: dict[str, Any], start_response: Callable[..., object]) -> Iterable[bytes]:
+        headers = {name: environ.get(f"HTTP_{name.upper()}", "") for name in ("host", "authorization")}
+        connection = environ["werkzeug.socket"]
+        if (
+            refusal := refusal_for(token, headers, connection.getpeername(), connection.getsockname())
+        ) is None:
+            return app(environ, start_response)
+        status = HTTPStatus(refusal.status_code)
+        start_response(f"{status.value} {status.phrase}", refusal.headers.items())
+        return [bytes(refusal.body)]
+
+    return checked
+
+
 def _serve(logdir: str) -> None:
+    token = sys.stdin.buffer.readline().strip()
     threading.Thread(target=_leave_with_the_parent, daemon=True).start()
     _stand_in_for_pkg_resources()
     from tensorboard import program
 
-    tensorboard = program.TensorBoard()
-    # Given no port, it takes the first free one from 6006.
-    tensorboard.configure(["tensorboard", f"--logdir={logdir}", "--host=127.0.0.1"])
+    def make_server(app: _WsgiApp, flags: object) -> object:
+        """It takes the first free port from 6006."""
+        return program.create_port_scanning_werkzeug_server(_checking_callers(app, token), flags)
+
+    tensorboard = program.TensorBoard(server_class=make_server)
+    tensorboard.configure(["tensorboard", f"--logdir={logdir}", *_FLAGS])
     print(f"\n{_LISTENING}{tensorboard.launch()}", flush=True)
     threading.Event().wait()
 

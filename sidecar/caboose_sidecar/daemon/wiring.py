@@ -112,7 +112,7 @@ def serve(settings: DaemonSettings, on_ready: Callable[[str], None]) -> bool:
             from caboose_sidecar.daemon import tensorboard_server
 
             viewing.tensorboard_url = stack.enter_context(
-                tensorboard_server.running(settings.logdir)
+                tensorboard_server.running(settings.logdir, settings.http_token)
             ).live_url
 
         _wait_for_the_end(settings, lifetime, ingest, http, readers)
@@ -149,7 +149,7 @@ def _http(
 
     app = make_app(Parts(settings, url, index, ingest, monitor, forwarding, Overviews(index), viewing))
     config = uvicorn.Config(
-        AccessCheck(app, settings.http_token, own_user_only=settings.self_started),
+        AccessCheck(app, settings.http_token),
         loop="asyncio",
         http=BoundedProtocol,
         backlog=_BACKLOG,

@@ -129,6 +129,7 @@ def sole_writer(logdir: str, take_over: bool) -> Iterator[None]:
 def announced(logdir: str, url: str, self_started: bool) -> Iterator[None]:
     path = Path(places.daemon_file(logdir, "json"))
     info = DaemonInfo(os.fsencode(logdir), url, os.getpid(), _start_time(os.getpid()), self_started)
+    path.touch(0o600)
     path.write_bytes(json.encode(info))
     with owned(str(path)):
         yield

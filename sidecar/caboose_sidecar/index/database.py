@@ -200,6 +200,9 @@ class Index:
             if not os.path.exists(self._path):
                 # A connection to a deleted index may still have these mapped. They must not be used again.
                 self._delete(_COMPANIONS)
+                # Others may be able to read the directory. SQLite gives the companions this file's mode.
+                with contextlib.suppress(FileExistsError):
+                    os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
             # A streamed response is read by one pool thread after another, never by two at once.
             db = sqlite3.connect(self._path, timeout=60, isolation_level=None, check_same_thread=False)
         try:

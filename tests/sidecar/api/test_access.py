@@ -2,14 +2,17 @@ import base64
 import contextlib
 import http.client
 import json
+import os
+import re
 import subprocess
 
 import psutil
 import pytest
 
+from caboose._shared import places
 from support.browser import chromium
 from support.hosts import two_hosts
-from support.lab import PATIENCE, eventually
+from support.lab import PATIENCE, Api, eventually
 from support.system import program
 
 TOKEN = "an-unguessable:token"
@@ -31,6 +34,11 @@ def ask(api, path, **headers):
         )
         response = connection.getresponse()
         return response.status, response.read().decode()
+
+
+def curl(url, user=None, *options):
+    command = [program("curl"), "--silent", "--noproxy", "*", *options, url]
+    return subprocess.run(command, user=user, cwd="/", capture_output=True, text=True, check=True).stdout
 
 
 def basic(credentials):
@@ -139,19 +147,50 @@ def test_a_foreign_host_header_cannot_read_a_daemon_with_no_token(lab):
 
 
 @pytest.mark.system
-@pytest.mark.parametrize("address", ["127.0.0.1:0", "[::1]:0"])
-def test_two_users_of_a_workstation_cannot_read_each_others_self_started_daemon(lab, address):
+@pytest.mark.parametrize(("address", "started_by"), [("127.0.0.1:0", "serve"), ("[::1]:0", "a trainer")])
+def test_another_user_of_the_host_gets_only_the_probes(lab, address, started_by):
+    if started_by == "serve":
+        lab.serve("--http", address)
     lab.start(TRAINER, {"CABOOSE_HTTP": address}).hear("ready")
+    url = lab.api().url
 
-    def curl(path, user=None, *options):
-        command = [program("curl"), "--silent", "--noproxy", "*", *options, lab.api().url + path]
-        return subprocess.run(command, user=user, cwd="/", capture_output=True, text=True, check=True).stdout
+    assert '"name": "private"' in curl(f"{url}/status")
+    for path in ("/status", "/api/v1/runs", "/metrics", "/", "/docs"):
+        assert "only its own user and root" in curl(url + path, NOBODY)
+    assert "only its own user" in curl(f"{url}/status", NOBODY, "--header", "X-Forwarded-For: 127.0.0.1")
+    assert "ok" in curl(f"{url}/healthz", NOBODY)
 
-    assert '"name": "private"' in curl("/status")
-    for path in ("/status", "/api/v1/runs", "/metrics", "/"):
-        assert "only that trainer's user" in curl(path, NOBODY)
-    assert "only that trainer's user" in curl("/status", NOBODY, "--header", "X-Forwarded-For: 127.0.0.1")
-    assert "ok" in curl("/healthz", NOBODY)
+
+@pytest.mark.system
+def test_the_daemons_tensorboard_refuses_another_user_and_opens_no_other_port(lab):
+    daemon = lab.serve("--tensorboard")
+    url = eventually(lambda: daemon.get("/status")["daemon"]["tensorboard"])
+    assert str(lab.logdir) in curl(f"{url}data/logdir")
+    assert "only its own user and root" in curl(f"{url}data/logdir", NOBODY)
+    sockets = [
+        each
+        for child in psutil.Process(daemon.process.pid).children(True)
+        for each in child.net_connections()
+    ]
+    assert [f"http://127.0.0.1:{each.laddr.port}/" for each in sockets if each.status == "LISTEN"] == [url]
+
+
+def test_the_daemons_tensorboard_wants_the_token(lab):
+    (lab.root / "token").write_text(TOKEN)
+    daemon = lab.serve("--tensorboard", env={"CABOOSE_HTTP_TOKEN_FILE": "token"})
+    tensorboard = Api(eventually(lambda: re.search(r"TensorBoard at (\S+)/\n", daemon.process.said))[1])
+    assert ask(tensorboard, "/data/logdir")[0] == 401
+    assert ask(tensorboard, "/data/logdir", Authorization=basic(f":{TOKEN}"))[0] == 200
+
+
+def test_the_daemons_files_are_private_even_in_a_directory_that_others_can_read(lab):
+    (cache := lab.root / "cache").mkdir(0o755)
+    lab.serve(umask=0).get("/status")
+    files = [
+        *cache.glob("*.sqlite*"),
+        *(places.daemon_file(str(lab.logdir), end) for end in ("sock", "json")),
+    ]
+    assert len(files) > 2 and {os.stat(path).st_mode & 0o777 for path in files} == {0o600}
 
 
 @pytest.mark.system

@@ -24,3 +24,11 @@ def test_each_way_finds_a_caller_only_while_it_is_connected(finds, host, dialled
         with connection:
             assert not finds(caller[:2], own)
         assert not finds(own, (host, 1))  # a socket that only listens there is no caller
+
+
+@pytest.mark.parametrize(("owner", "is_answered"), [(1000, True), (0, True), (1001, False), (None, False)])
+def test_a_daemon_that_is_not_roots_answers_root_too(monkeypatch, owner, is_answered):
+    monkeypatch.setattr(callers.os, "geteuid", lambda: 1000)
+    monkeypatch.setattr(callers, "_owner_from_netlink", lambda *ends: owner)
+    monkeypatch.setattr(callers, "_owner_from_proc", lambda *ends: None)
+    assert callers.is_own_user_or_root(("127.0.0.1", 1), ("127.0.0.1", 2)) == is_answered
