@@ -26,12 +26,12 @@ def list_alerts(parts: WithParts, query: Annotated[AlertsQuery, Query()]) -> Ale
 
     def read() -> Alerts:
         if query.run is None:
-            directories = list(parts.index.listing().files)
+            directories, until = list(parts.index.listing().files), None
         else:
             with RunView(parts.index, query.run) as view:
-                directories = list(view.directories.values())
-        page = alerts.later_than(parts.index, directories, query.after, query.kind, query.limit)
-        more = page and alerts.later_than(parts.index, directories, page[-1].time, query.kind, 1)
+                directories, until = list(view.directories.values()), view.until
+        page = alerts.later_than(parts.index, directories, query.after, query.kind, query.limit, until)
+        more = page and alerts.later_than(parts.index, directories, page[-1].time, query.kind, 1, until)
         return Alerts(page, next=repr(page[-1].time) if more else None)
 
     return parts.index.repairing(read)

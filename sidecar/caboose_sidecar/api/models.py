@@ -53,6 +53,7 @@ class Tags:
     ranks: list[int]
     axes: dict[str, str]  # for some scalars, the tag that their charts have as `x`
     resumes: list[int]  # the steps at which later launches took up its curves
+    earlier: dict[str, int]  # scalars of other settings, which are no results of the run, with their attempts
 
 
 @dataclass
@@ -61,6 +62,7 @@ class Scalars:
     times: list[float]
     values: list[Number]
     x: list[Number | None] = field(default_factory=list)
+    attempts: list[int | None] = field(default_factory=list)  # with `history=all`, of one rank and unthinned
 
 
 @dataclass

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query
 from pydantic import Field
@@ -31,6 +31,10 @@ class RunsQuery(StrictQuery):
     after: str = Field("", description="The `next` of the page before.")
 
 
+class TagsQuery(RunQuery):
+    history: Literal["current", "all"] = Field("current", description="`all` includes those that are hidden.")
+
+
 @router.get("/runs")
 def runs(parts: WithParts, query: Annotated[RunsQuery, Query()]) -> Runs:
     """The runs, by name."""
@@ -53,14 +57,26 @@ def runs(parts: WithParts, query: Annotated[RunsQuery, Query()]) -> Runs:
 
 
 @router.get("/tags", responses={404: {"model": NoSuch}})
-def tags(parts: WithParts, query: Annotated[RunQuery, Query()]) -> Tags:
+def tags(parts: WithParts, query: Annotated[TagsQuery, Query()]) -> Tags:
     """The tags of all of a run's ranks."""
 
     def read() -> Tags:
         with RunView(parts.index, query.run) as view:
-            scalars, text, images, histograms = map(view.tags, KINDS_OF_SERIES)
+            scalars, text, images, histograms = (
+                view.tags(kind, query.history == "all") for kind in KINDS_OF_SERIES
+            )
             axes = matching.axes_of(scalars, view.history.about("axes"))
             ranks, resumes = sorted(view.directories), view.history.resume_steps()
-            return Tags(scalars, text, images, histograms, *main_tags(scalars), ranks, axes, resumes)
+            return Tags(
+                scalars,
+                text,
+                images,
+                histograms,
+                *main_tags(scalars),
+                ranks,
+                axes,
+                resumes,
+                view.earlier_results(),
+            )
 
     return parts.index.repairing(read)

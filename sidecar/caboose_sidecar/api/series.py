@@ -28,7 +28,13 @@ router = APIRouter(tags=["series"])
 
 _RESPONSES: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {}}}, 404: {"model": NoSuch}}
 _CSV_HEADER = output_formats.csv_lines([("step", "time", "value")])
-_COLUMNS = (b'{"steps":[', "step"), (b',"times":[', "time"), (b',"values":[', "value"), (b',"x":[', "x")
+_KEYS = {
+    "step": b'{"steps"',
+    "time": b',"times"',
+    "value": b',"values"',
+    "x": b',"x"',
+    "attempt": b',"attempts"',
+}
 _SEND_BYTES = 256 << 10
 _HELD_POINTS = 100_000
 
@@ -82,10 +88,10 @@ class TextQuery(_SeriesQuery):
     values: bool = Field(True, description="If false, JSON has only the steps and times.")
 
 
-def _json_columns(column: Callable[[str], Iterable[bytes]], with_x: bool = False) -> Iterator[bytes]:
+def _json_columns(column: Callable[[str], Iterable[bytes]], *more: str) -> Iterator[bytes]:
     """`column` gives runs of comma-separated items."""
-    for opening, name in _COLUMNS if with_x else _COLUMNS[:-1]:
-        yield opening
+    for name in ("step", "time", "value", *more):
+        yield _KEYS[name] + b":["
         for number, items in enumerate(column(name)):
             yield b"," + items if number else items
         yield b"]"
@@ -132,12 +138,14 @@ def _scalar_parts(view: RunView, query: ScalarsQuery) -> Iterator[bytes]:
     def column(name: str) -> Iterator[list[Any]]:
         if axis and name == "x":
             return reduce.latest_values(blocks(), axis.points())
+        if name == "attempt":
+            return series[0].attempts()
         return (output_formats.numbers(block[name]) for block in blocks() if len(block))
 
     if query.format == "json":
-        return _json_columns(
-            lambda name: (json.encode(each)[1:-1] for each in column(name)), with_x=bool(axis)
-        )
+        is_numbered = query.history == "all" and not (query.max_points or isinstance(rank, str))
+        more = ["x"] * bool(axis) + ["attempt"] * is_numbered
+        return _json_columns(lambda name: (json.encode(each)[1:-1] for each in column(name)), *more)
     rows: Iterator[Iterable[Iterable[Any]]] = map(output_formats.point_rows, filter(len, blocks()))
     if not axis:
         return itertools.chain([_CSV_HEADER], map(output_formats.csv_lines, rows))
@@ -169,12 +177,15 @@ def _value_parts(view: RunView, query: TextQuery, kind: Kind) -> Iterator[bytes]
 
     def column(name: str) -> Iterator[bytes]:
         for step, time, key in places() if query.values or name != "value" else ():
+            if name == "attempt":
+                yield json.encode(series.attempt_of_text(key))
+                continue
             yield value(step, key) if name == "value" else json.encode(step if name == "step" else time)
 
     if query.format == "csv":
         rows = ([(step, time, output_formats.text_cell(value(step, key)))] for step, time, key in places())
         return itertools.chain([_CSV_HEADER], map(output_formats.csv_lines, rows))
-    return _json_columns(column)
+    return _json_columns(column, *["attempt"] * (query.history == "all"))
 
 
 class _Stream(StreamingResponse):

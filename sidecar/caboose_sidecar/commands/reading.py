@@ -19,7 +19,6 @@ from caboose_sidecar.index.backlog import backlog_of
 from caboose_sidecar.index.database import Index
 from caboose_sidecar.query import catalog
 from caboose_sidecar.query.catalog import NotFound, RunView
-from caboose_sidecar.query.matching import matching
 from caboose_sidecar.query.overview import Overviews
 from caboose_sidecar.query.states import LIVE_STATES, Liveness
 from caboose_sidecar.spool.journals import Spool
@@ -53,14 +52,17 @@ def find_runs(index: Index, globs: Sequence[str]) -> dict[str, dict[int, str]]:
     chosen: dict[str, dict[int, str]] = {}
     known = None
     for glob in [_as_name(index, each) for each in globs] or ["*"]:
+        found = {}
         with contextlib.suppress(NotFound):
             if globs and not set(glob) & set("*?"):  # a name needs no walk through the log directory
-                chosen.update([catalog.find_run(index, glob)])
-                continue
-        known = index.listing().runs() if known is None else known
-        if not (names := matching(known, [glob] if globs else [])) and globs:
-            raise NotFound("run", glob, known)
-        chosen |= {name: known[name] for name in names}
+                found = dict([catalog.find_run(index, glob)])
+        for name in (name for name in found if "@" in name):
+            RunView(index, name).close()  # which refuses an attempt that the run has not had
+        if not found:
+            known = index.listing().runs() if known is None else known
+            if not (found := catalog.matching_runs(known, [glob] if globs else [])) and globs:
+                raise NotFound("run", glob, known)
+        chosen |= found
     return chosen
 
 

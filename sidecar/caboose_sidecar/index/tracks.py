@@ -6,6 +6,8 @@ import sqlite3
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from caboose._shared.records import COUNTED
+from caboose_sidecar.events.event_metadata import HARDWARE
 from caboose_sidecar.index.points import Points
 
 
@@ -16,6 +18,15 @@ class Track(NamedTuple):
     second_step: int | None = None  # of the first point at a higher step, which makes it a curve
     second_time: float | None = None
     restarts: bool = False  # it has come back to its first step since, as a count of batches does
+    flags: int = 0
+
+    @property
+    def is_curve(self) -> bool:
+        return self.second_step is not None
+
+    @property
+    def is_counted(self) -> bool:
+        return bool(self.flags & COUNTED)
 
 
 COLUMNS = ", ".join(f"tracks.{name}" for name in Track._fields)
@@ -30,11 +41,23 @@ def of_streams(
     return {row[:3]: Track(*row[3:]) for stream in streams for row in db.execute(query, (stream, directory))}
 
 
+def of_directory(db: sqlite3.Connection, directory: str) -> dict[str, list[tuple[str, Track]]]:
+    """By stream, each with its tag. Hardware is left out."""
+    query = f"""SELECT stream, tag, {COLUMNS} FROM series CROSS JOIN tracks ON series = series.id
+                WHERE directory = ? AND kind = 'scalars' AND NOT flags & {HARDWARE}"""
+    found: dict[str, list[tuple[str, Track]]] = {}
+    for row in db.execute(query, (directory,)):
+        found.setdefault(row[0], []).append((row[1], Track(*row[2:])))
+    return found
+
+
 def begin(db: sqlite3.Connection, series: int, stream: str, flags: int, pieces: list[Points]) -> Track:
     """`pieces` are as they were logged."""
     step, time, _ = min((piece[0].item() for piece in pieces), key=lambda point: point[1])
     query = "INSERT INTO tracks VALUES (NULL, ?, ?, ?, ?, ?, NULL, NULL, 0)"
-    return Track(db.execute(query, (series, stream, flags, step, time)).lastrowid or 0, step, time)
+    return Track(
+        db.execute(query, (series, stream, flags, step, time)).lastrowid or 0, step, time, flags=flags
+    )
 
 
 def extend(db: sqlite3.Connection, before: Track, points: Points) -> Track:
@@ -50,5 +73,5 @@ def extend(db: sqlite3.Connection, before: Track, points: Points) -> Track:
         )
     if track != before:
         query = "UPDATE tracks SET second_step = ?, second_time = ?, restarts = ? WHERE id = ?"
-        db.execute(query, (*track[3:], track.id))
+        db.execute(query, (*track[3:6], track.id))
     return track

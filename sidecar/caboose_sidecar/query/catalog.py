@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import difflib
 import heapq
+import re
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
@@ -14,12 +15,14 @@ from caboose_sidecar.index.database import Index
 from caboose_sidecar.index.series_ids import KINDS_OF_SERIES, Kind, series_id
 from caboose_sidecar.logdir import layout
 from caboose_sidecar.logdir.listing import by_run
-from caboose_sidecar.query import alerts, overview, runs, series
-from caboose_sidecar.query.attempts.history import History
+from caboose_sidecar.query import alerts, matching, overview, runs, series
+from caboose_sidecar.query.attempts.history import History, history_of
 from caboose_sidecar.query.runs import RunReport
 from caboose_sidecar.query.series import Series
 from caboose_sidecar.query.states import Liveness
 from caboose_sidecar.query.visibility import Selection
+
+_AS_IT_STOOD = re.compile(r"(.+)@([0-9]{1,9})", re.DOTALL)  # a run, after its attempt of that number
 
 
 class NotFound(Exception):
@@ -39,21 +42,40 @@ def near_matches(name: str, known: Sequence[str]) -> list[str]:
 
 
 def find_run(index: Index, name: str) -> tuple[str, dict[int, str]]:
-    """Its proper name, and its ranks' directories."""
+    """Its proper name, which may be `NAME@N`, and its ranks' directories."""
     exact = layout.spelt(name)  # comes first, as another logger's directory can end in a space
-    for each in (exact, exact.strip().removeprefix("./").rstrip("/")):
-        look = partial(layout.rank_directories, index.logdir, each)
-        if directories := index.patience.one(each, look, index.patient_seconds):
-            return each, directories
-    raise NotFound("run", exact, index.listing().runs())
+    cleaned = exact.strip().removeprefix("./").rstrip("/")
+    spellings = [(exact, ""), (cleaned, "")]
+    if earlier := _AS_IT_STOOD.fullmatch(cleaned):
+        spellings.append((earlier[1].rstrip("/"), f"@{int(earlier[2])}"))
+    for run, ending in spellings:
+        look = partial(layout.rank_directories, index.logdir, run)
+        if directories := index.patience.one(run, look, index.patient_seconds):
+            return run + ending, directories
+    raise NotFound("run", spellings[-1][0] if earlier else exact, index.listing().runs())
+
+
+def matching_runs(known: Mapping[str, dict[int, str]], globs: Sequence[str]) -> dict[str, dict[int, str]]:
+    """By name, with their ranks' directories. A glob that fits no name as it is may end in `@N`."""
+    chosen = {name: known[name] for name in matching.matching(known, globs)}
+    for glob in globs:
+        if (earlier := _AS_IT_STOOD.fullmatch(glob.strip())) and not matching.matching(known, [glob]):
+            names = matching.matching(known, [earlier[1]])
+            chosen |= {f"{name}@{int(earlier[2])}": known[name] for name in names}
+    return dict(sorted(chosen.items()))
 
 
 class RunView:
-    """One run as it is now. It does not change until it is closed."""
+    """One run as it is now, or as `NAME@N` stood. It does not change until it is closed."""
 
     def __init__(self, index: Index, name: str) -> None:
         self.name, self.directories = find_run(index, name)
         self._db = index.snapshot(self.directories.values())
+        try:
+            self.check_attempt(self.until)
+        except BaseException:
+            self.close()
+            raise
 
     @classmethod
     def within(cls, snapshot: sqlite3.Connection, name: str, directories: dict[int, str]) -> RunView:
@@ -75,25 +97,42 @@ class RunView:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def run(self) -> str:
+        """Its name without `@N`."""
+        return layout.run_and_rank(next(iter(self.directories.values())))[0]
+
+    @property
+    def until(self) -> int | None:
+        """The N of `NAME@N`."""
+        return None if self.name == self.run else int(self.name.rpartition("@")[2])
+
     @cached_property
     def history(self) -> History:
-        return History(self._db, self.directories)
+        return history_of(self._db, self.directories, self.until)
+
+    def check_attempt(self, number: int | None) -> None:
+        if number is not None and not 0 < number <= (count := len(self.history.attempts)):
+            has = f"{count}" if number else "them from 1"
+            raise NotFound("attempt", str(number), [], f" in run {self.run!r}, which has {has}")
+
+    def as_it_stood(self, number: int) -> RunView:
+        """It shares this view's snapshot, so do not close it."""
+        return RunView.within(self._db, f"{self.run}@{number}", self.directories)
 
     def report(self, liveness: Liveness) -> RunReport:
         return runs.run_report(self.name, self.history, liveness)
 
     def latest_alerts(self, limit: int) -> list[alerts.AlertReport]:
-        return alerts.newest(self._db, self.directories.values(), limit)
+        return alerts.newest(self._db, self.directories.values(), limit, self.until)
 
     def tags(self, kind: Kind, hidden_too: bool = False) -> list[str]:
         """Unless `hidden_too`, without those that the run had only before it started over."""
         found: set[str] = set()
         for rank, directory in self.directories.items():
-            found.update(
-                series.tags(
-                    self._db, directory, kind, None if hidden_too else self.history.replaced_streams(rank)
-                )
-            )
+            among = (self.history.streams if hidden_too else self.history.shown_streams)[rank]
+            is_all = len(among) == len(self.history.known[rank])
+            found.update(series.tags(self._db, directory, kind, None if is_all else among))
         return sorted(found)
 
     def ranks_with(self, kind: Kind, tag: str) -> list[int]:
@@ -113,8 +152,7 @@ class RunView:
         return ranks if rank is None else [rank]
 
     def series(self, kind: Kind, tag: str, rank: int, selection: Selection) -> Series:
-        if (selection.attempt or 0) > (count := len(self.history.launches)):
-            raise NotFound("attempt", str(selection.attempt), [], f" in run {self.name!r}, which has {count}")
+        self.check_attempt(selection.attempt)
         return Series(self._db, self.history, rank, kind, tag, selection)
 
     def axis(self, tag: str, rank: int, selection: Selection) -> Series:
@@ -124,9 +162,25 @@ class RunView:
         return self.series("scalars", tag, rank if rank in ranks else ranks[0], whole)
 
     def main_series(self, tag: str) -> Series | None:
-        """That of the lowest rank that has the scalar."""
-        ranks = self.ranks_with("scalars", tag)
-        return self.series("scalars", tag, ranks[0], Selection()) if ranks else None
+        """That of the lowest rank that has the scalar as a result of the run's present settings."""
+        found = self._main_series(tag)
+        return found if found and (found.last_attempt or 0) >= self.history.results_since else None
+
+    def _main_series(self, tag: str) -> Series | None:
+        found = None
+        for rank in self.ranks_with("scalars", tag):
+            if (number := (each := self.series("scalars", tag, rank, Selection())).last_attempt) is not None:
+                if number >= self.history.results_since:
+                    return each
+                found = found or each
+        return found
+
+    def earlier_results(self) -> dict[str, int]:
+        """The scalars that show but were logged under other settings, each with its attempt's number."""
+        since = self.history.results_since
+        series = ((tag, self._main_series(tag)) for tag in (self.tags("scalars") if since else ()))
+        numbers = ((tag, each.last_attempt or 0) for tag, each in series if each)
+        return {tag: number for tag, number in numbers if number < since}
 
     def last_value(self, tag: str) -> float | None:
         return found.last_value() if (found := self.main_series(tag)) else None
@@ -143,8 +197,9 @@ def each_run(index: Index, chosen: Mapping[str, dict[int, str]], hurried: bool =
             present = {rank: each for rank, each in directories.items() if stats.get(each) != {}}
             with contextlib.suppress(PermissionError):
                 index.renew(db, present.values(), hurried, stats)
-            if present:
-                yield RunView.within(db, name, present)
+            view = RunView.within(db, name, present)
+            if present and (view.until is None or 0 < view.until <= len(view.history.attempts)):
+                yield view
 
 
 def known_runs(index: Index) -> dict[str, dict[int, str]]:

@@ -5,11 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from caboose_sidecar.index.series_ids import KINDS_OF_SERIES
 from caboose_sidecar.query import listed_runs, runs
+from caboose_sidecar.query.attempts.guess import Verdict
+from caboose_sidecar.query.attempts.history import Attempt, History
 from caboose_sidecar.query.catalog import RunView
-from caboose_sidecar.query.listed_runs import ListedRun
+from caboose_sidecar.query.listed_runs import ListedRun, TagSummary
 from caboose_sidecar.query.states import Liveness
 from caboose_sidecar.readings import DAEMON_TAGS
+
+_MOST_EARLIER_ATTEMPTS = 10  # each costs a look at the whole run
 
 
 @dataclass
@@ -22,35 +27,69 @@ class LaunchReport:
     resume_step: int | None
     starts_over: bool
     commit: str | None
+    resumed_at: int | None  # its `resume_step`, or else its first step
+    is_guess: bool  # it has not said whether it resumes
+    has_trained: bool
+    parent: runs.ParentReport | None
+    config: dict[str, Any]
+
+
+@dataclass
+class EarlierResult(TagSummary):
+    attempt: int
 
 
 @dataclass
 class RunDetails(ListedRun):
+    run: str  # its name without `@N`
     launches: list[LaunchReport]
     other_tags: dict[str, list[str]]
+    earlier: dict[str, EarlierResult]  # results of other settings, which later attempts have not logged
+
+
+def launch_report(history: History, attempt: Attempt, liveness: Liveness) -> LaunchReport:
+    launch = attempt.launch
+    ranks = runs.rank_reports(history, launch, liveness)
+    worst, git = runs.worst_of(ranks), launch.about("origin").get("git")
+    assert worst
+    return LaunchReport(
+        attempt=attempt.number,
+        started=min(each.started for each in ranks if each.rank in launch.openings),
+        state=worst.state,
+        reason=worst.reason,
+        step=max((each.step for each in ranks if each.step is not None), default=None),
+        resume_step=next(iter(launch.ranks.values())).resume_step,
+        starts_over=attempt.starts_over,
+        commit=git.get("commit") if isinstance(git, dict) else None,
+        resumed_at=attempt.resumed_at,
+        is_guess=not attempt.is_declared,
+        has_trained=attempt.verdict not in (Verdict.NOT_YET, Verdict.APART),
+        parent=runs.parent_report(attempt.parent),
+        config=launch.config,
+    )
 
 
 def details(view: RunView) -> RunDetails:
-    launches = []
-    for number, launch in enumerate(view.history.launches, 1):
-        ranks = runs.rank_reports(view.history, launch, Liveness())
-        worst, git = runs.worst_of(ranks), launch.about("origin").get("git")
-        assert worst
-        launches.append(
-            LaunchReport(
-                number,
-                min(each.started for each in ranks),
-                worst.state,
-                worst.reason,
-                max((each.step for each in ranks if each.step is not None), default=None),
-                next(iter(launch.ranks.values())).resume_step,
-                launch.starts_over,
-                git.get("commit") if isinstance(git, dict) else None,
-            )
-        )
-    others = {"text": view.tags("text"), "images": view.tags("images"), "histograms": view.tags("histograms")}
+    launches = [launch_report(view.history, each, Liveness()) for each in view.history.attempts]
+    others: dict[str, list[str]] = {kind: view.tags(kind) for kind in KINDS_OF_SERIES if kind != "scalars"}
     listed = listed_runs.listed(view, Liveness(), view.tags("scalars"))
-    return RunDetails(**vars(listed), launches=launches, other_tags=others)
+    return RunDetails(
+        **vars(listed), run=view.run, launches=launches, other_tags=others, earlier=_earlier_results(view)
+    )
+
+
+def _earlier_results(view: RunView) -> dict[str, EarlierResult]:
+    by_attempt: dict[int, list[str]] = {}
+    for tag, number in view.earlier_results().items():
+        if number and not tag.startswith(DAEMON_TAGS):
+            by_attempt.setdefault(number, []).append(tag)
+    return {
+        tag: EarlierResult(**vars(summary), attempt=number)
+        for number in sorted(by_attempt, reverse=True)[:_MOST_EARLIER_ATTEMPTS]
+        for tag, summary in listed_runs.listed(
+            view.as_it_stood(number), Liveness(), by_attempt[number]
+        ).summary.items()
+    }
 
 
 def difference(one: ListedRun, other: ListedRun) -> dict[str, dict[str, list[Any]]]:

@@ -51,9 +51,8 @@ def _number(value: float | None) -> Any:
     return None if value is None else json_number(value)
 
 
-def chosen_runs(index: Index, globs: Iterable[str]) -> dict[str, dict[int, str]]:
-    known = catalog.known_runs(index)
-    return {name: known[name] for name in matching.matching(known, globs)}
+def chosen_runs(index: Index, globs: Sequence[str]) -> dict[str, dict[int, str]]:
+    return catalog.matching_runs(catalog.known_runs(index), globs)
 
 
 def views(

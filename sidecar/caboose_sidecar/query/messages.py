@@ -31,6 +31,6 @@ def printed(view: RunView, seen: set[tuple[str, float]]) -> list[Printed]:
             ]
             for time, key in new:
                 seen.add((f"{tag} {rank}", time))
-                attempt = view.history.launch_of(rank, series.stream_of_text(key))
+                attempt = series.attempt_of_text(key)
                 found.append(Printed(time, key, rank, tag, attempt, str(json.decode(series.text(key)))))
     return sorted(found)

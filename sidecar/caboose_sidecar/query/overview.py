@@ -17,7 +17,7 @@ from caboose_sidecar.logdir import layout
 from caboose_sidecar.logdir.listing import Listing, by_run
 from caboose_sidecar.query import alerts, runs
 from caboose_sidecar.query.alerts import AlertReport
-from caboose_sidecar.query.attempts.history import History
+from caboose_sidecar.query.attempts.history import history_of
 from caboose_sidecar.query.runs import RunReport
 from caboose_sidecar.query.states import LIVE_STATES, Liveness
 
@@ -77,7 +77,7 @@ class Overviews:
             else:
                 look = self._look(db, [name for name, at in written_at.items() if at >= began])
                 names = list(look.runs)
-            histories = ((name, History(db, look.runs[name])) for name in names)
+            histories = ((name, history_of(db, look.runs[name])) for name in names)
             reports = (
                 runs.run_report(name, each, liveness) for name, each in histories if not each.is_withdrawn
             )

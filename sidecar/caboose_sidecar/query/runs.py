@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from caboose._shared.exit_statuses import outcome_of_status
-from caboose._shared.records import TRAINING_PHASE, Exit
+from caboose._shared.records import TRAINING_PHASE, Exit, Parent
 from caboose_sidecar.index.stream_summary import StreamSummary
 from caboose_sidecar.query.attempts.history import History
 from caboose_sidecar.query.attempts.launches import Launch
-from caboose_sidecar.query.attempts.openings import Attempt, last_unpurged_steps
+from caboose_sidecar.query.attempts.openings import Opening, last_unpurged_steps
 from caboose_sidecar.query.states import Liveness, badness
 
 
@@ -20,6 +20,12 @@ class PhaseProgress:
     step: int
     total: int | None
     epoch: float | None
+
+
+@dataclass
+class ParentReport:
+    run: str
+    step: int
 
 
 @dataclass
@@ -50,6 +56,8 @@ class RunReport:
     dropped: dict[str, int]
     ranks: list[RankReport]
     attempts: int  # the number of its launches
+    config_attempt: int | None  # whose config this is: not the last, if that has not trained
+    parent: ParentReport | None
     seconds: float | None
     origin: dict[str, Any] | None
     labels: dict[str, Any]
@@ -58,10 +66,14 @@ class RunReport:
     eta_seconds: float | None
 
 
-def _rank_report(rank: int, attempt: Attempt, liveness: Liveness) -> RankReport:
-    latest, streams = attempt.latest, attempt.streams.values()
+def parent_report(parent: Parent | None) -> ParentReport | None:
+    return None if parent is None else ParentReport(parent.run, parent.step)
+
+
+def _rank_report(rank: int, opening: Opening, liveness: Liveness) -> RankReport:
+    latest, streams = opening.latest, opening.streams.values()
     phases = {phase: each for stream in streams for phase, each in stream.progress.items()}
-    state = liveness.state_of(next(reversed(attempt.streams)), latest)
+    state = liveness.state_of(next(reversed(opening.streams)), latest)
     pace, training = (
         max((each.pace for each in streams), key=lambda each: each.time),
         phases.get(TRAINING_PHASE),
@@ -71,7 +83,7 @@ def _rank_report(rank: int, attempt: Attempt, liveness: Liveness) -> RankReport:
         rank=rank,
         state=state,
         reason=latest.goodbye.reason if latest.goodbye else None,
-        step=attempt.step,
+        step=opening.step,
         started=latest.opened / 1e9 + liveness.correction(latest),
         last_seen=latest.last_seen + liveness.correction(latest),
         host=latest.hello.host if latest.hello else None,
@@ -99,10 +111,11 @@ def _decides(exit: Exit, own: RankReport, ranks: list[RankReport]) -> bool:
 
 
 def rank_reports(history: History, launch: Launch, liveness: Liveness) -> list[RankReport]:
-    attempts = launch.ranks
-    ranks = [_rank_report(rank, each, liveness) for rank, each in attempts.items()]
+    openings = launch.ranks
+    ranks = [_rank_report(rank, each, liveness) for rank, each in openings.items()]
     for report in ranks:
-        if (exit := history.exit_of(report.rank, attempts[report.rank])) and _decides(exit, report, ranks):
+        exit = history.exits.get((report.rank, openings[report.rank].latest.opened))
+        if exit and _decides(exit, report, ranks):
             (report.state, report.reason), report.eta_seconds = outcome_of_status(exit.status), None
     return ranks
 
@@ -112,9 +125,10 @@ def worst_of(ranks: list[RankReport]) -> RankReport | None:
 
 
 def run_report(name: str, history: History, liveness: Liveness) -> RunReport:
-    launch = history.launches[-1] if history.launches else Launch(0)
+    launch = history.latest.launch if history.latest else Launch(0)
     ranks = rank_reports(history, launch, liveness)
-    worst, exits = worst_of(ranks), (history.exit_of(*each) for each in launch.ranks.items())
+    worst = worst_of(ranks)
+    exits = (history.exits.get((rank, each.latest.opened)) for rank, each in launch.ranks.items())
     streams = [stream for of_rank in history.streams.values() for stream in of_rank.values()]
     steps = [rank.step for rank in ranks] or list(map(_foreign_step, history.streams.values()))
     dropped: Counter[str] = Counter()
@@ -132,7 +146,9 @@ def run_report(name: str, history: History, liveness: Liveness) -> RunReport:
         config=history.config(),
         dropped=dict(dropped),
         ranks=ranks,
-        attempts=len(history.launches),
+        attempts=len(history.attempts),
+        config_attempt=history.configured.number if history.configured else None,
+        parent=parent_report(history.parent),
         seconds=history.seconds(),
         origin=history.origin(),
         labels=history.about("labels"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 import itertools
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -54,17 +54,19 @@ class SeriesSummary(NamedTuple):
     max_step: int | None
 
 
-def tags(db: sqlite3.Connection, directory: str, kind: Kind, without: set[str] | None = None) -> list[str]:
-    """`without` leaves out the tags that only those streams have."""
+def tags(
+    db: sqlite3.Connection, directory: str, kind: Kind, among: Container[str] | None = None
+) -> list[str]:
+    """With `among`, only the tags that one of those streams has."""
     query = "SELECT tag, id FROM series WHERE directory = ? AND kind = ? ORDER BY tag"
     found = db.execute(query, (directory, kind)).fetchall()
     streams = f"SELECT DISTINCT stream FROM {'tracks' if kind == 'scalars' else 'texts'} WHERE series = ?"
     return [
         tag
         for tag, series in found
-        if not without
+        if among is None
         or (kind, tag) == _CONSOLE
-        or any(stream not in without for (stream,) in db.execute(streams, (series,)).fetchall())
+        or any(stream in among for (stream,) in db.execute(streams, (series,)).fetchall())
     ]
 
 
@@ -75,7 +77,7 @@ class Series:
         self._db = db
         self._id = series_id(db, history.directories[rank], kind, tag)
         self._selection = selection
-        self._streams = history.streams[rank]
+        self._history, self._rank = history, rank
         if (kind, tag) == _CONSOLE:
             selection = replace(selection, hidden_too=True)
         self._last_steps = last_visible_steps(db, history, rank, self._id, kind, selection)
@@ -91,16 +93,21 @@ class Series:
                     self._held[chunk.chunk] = self._all_points(chunk)
         self._last_text = self._db.execute("SELECT max(id) FROM texts").fetchone()[0] or 0
 
-    def _tracks(self) -> list[tuple[int, int]]:
-        """Each with the last step that is wanted of it."""
+    @cached_property
+    def _tracks(self) -> dict[int, str]:
+        """The stream of each that has a step which is wanted."""
         query = f"SELECT id, stream FROM tracks WHERE series = ? AND flags & {LEVEL_BITS} <= ?"
         rows = self._db.execute(query, (self._id, self._selection.level)).fetchall()
-        if any(stream not in self._streams for _, stream in rows):
+        if any(stream not in self._history.known[self._rank] for _, stream in rows):
             raise sqlite3.DatabaseError("the index lacks a stream")
-        last_steps = (
-            (track, self._last_steps[stream]) for track, stream in rows if stream in self._last_steps
-        )
-        return [(track, step) for track, step in last_steps if step >= self._selection.start]
+        wanted = {stream for stream, step in self._last_steps.items() if step >= self._selection.start}
+        return {track: stream for track, stream in rows if stream in wanted}
+
+    @property
+    def last_attempt(self) -> int | None:
+        """The number of the last that has logged this scalar and shows. 0 stands for none at all."""
+        numbers = (self._history.number_of(self._rank, stream) or 0 for stream in self._tracks.values())
+        return max(numbers, default=None)
 
     def _chunks(self, track: int, last_step: int, first: int, last: int = HIGHEST_STEP) -> list[_Stretch]:
         # A chunk's earliest time is not kept, so with `since` none counts as whole.
@@ -120,7 +127,8 @@ class Series:
                    count, least, least_step, most, most_step FROM outlines
                    WHERE track = :track AND high_step >= :start AND low_step <= :step AND latest >= :since"""
         found = []
-        for track, last_step in self._tracks():
+        for track, stream in self._tracks.items():
+            last_step = self._last_steps[stream]
             values = {"track": track, "step": last_step, **vars(self._selection)}
             found += [_Stretch(*row) for row in self._db.execute(query, values)]
             found += self._chunks(track, last_step, chunks.last_outlined(self._db, track) + 1)
@@ -154,20 +162,31 @@ class Series:
         wanted &= points["time"] >= self._selection.since
         return points if wanted.all() else points[wanted]
 
-    def _pieces(self, stretches: Iterable[_Stretch]) -> Iterator[Points]:
+    def _pieces(self, stretches: Iterable[_Stretch], load: Callable[[_Stretch], Points]) -> Iterator[Points]:
         """In the order of their first points. A filter can make that later than their chunk's."""
         waiting: list[tuple[int, float, int, Points]] = []
         for chunk in sorted(chunk for stretch in stretches for chunk in self._chunks_of(stretch)):
             while waiting and waiting[0][:2] <= (chunk.low_step, chunk.low_time):
                 yield heapq.heappop(waiting)[3]
-            if len(points := self._load(chunk)):
+            if len(points := load(chunk)):
                 first = int(points["step"][0]), float(points["time"][0])
                 heapq.heappush(waiting, (*first, chunk.chunk, points))
         while waiting:
             yield heapq.heappop(waiting)[3]
 
     def points(self) -> Iterator[Points]:
-        return merged(self._pieces(self._stretches))
+        return merged(self._pieces(self._stretches, self._load))
+
+    def attempts(self) -> Iterator[list[int | None]]:
+        """For each block of `points`, the number of the attempt that logged each point."""
+
+        def numbered(chunk: _Stretch) -> Points:
+            points = self._load(chunk).copy()
+            points["value"] = self._history.number_of(self._rank, self._tracks[chunk.track]) or 0
+            return points
+
+        for block in merged(self._pieces(self._stretches, numbered)):
+            yield [number or None for number in block["value"].astype(int).tolist()]
 
     def thinned(self, max_points: int) -> Iterator[Points]:
         """From the outlines, where their cells are at most half of what the chart makes one bucket of."""
@@ -182,7 +201,7 @@ class Series:
             if is_usable:
                 parts.append(chunks.outlines_of(self._db, [each.outline for each in group], cell))
             else:
-                blocks = regrouped(merged(self._pieces(group)), chunks.OUTLINE_POINTS)
+                blocks = regrouped(merged(self._pieces(group, self._load)), chunks.OUTLINE_POINTS)
                 parts += (outline(block, cell) for block in blocks)
         sketch = in_order(parts)
         return reduce.thinned(lambda: [sketch], max_points)
@@ -240,8 +259,9 @@ class Series:
         if self._id and not self._db.execute("SELECT 1 FROM series WHERE id = ?", (self._id,)).fetchall():
             raise chunks.Vanished
 
-    def stream_of_text(self, key: int) -> str:
-        return str(self._db.execute("SELECT stream FROM texts WHERE id = ?", (key,)).fetchone()[0])
+    def attempt_of_text(self, key: int) -> int | None:
+        row = self._db.execute("SELECT stream FROM texts WHERE id = ?", (key,)).fetchone()
+        return row and self._history.number_of(self._rank, row[0])
 
     def text(self, key: int) -> bytes:
         """As JSON: a string, or the object of a table, a histogram or an `IndexedImage`."""

@@ -81,18 +81,23 @@ class Reader:
             return self._pandas.array(values, "Int64")
         return np.array([np.nan if each is None else float(each) for each in values])
 
-    def scalars(self, runs: Globs = None, tags: Globs = None) -> Any:
-        """Every point that is not hidden, with the columns run, rank, tag, step, time and value."""
-        return self._points("scalars", runs, tags)
+    def scalars(self, runs: Globs = None, tags: Globs = None, history: str = "current") -> Any:
+        """Every point that is not hidden, with the columns run, rank, tag, step, time and value.
 
-    def text(self, runs: Globs = None, tags: Globs = None) -> Any:
+        `history="all"` gives the hidden points too, and a last column with the attempt of each.
+        """
+        return self._points("scalars", runs, tags, history)
+
+    def text(self, runs: Globs = None, tags: Globs = None, history: str = "current") -> Any:
         """As `scalars`. A value is a string, or a table's dict of `columns` and `rows`."""
-        return self._points("text", runs, tags)
+        return self._points("text", runs, tags, history)
 
-    def _points(self, kind: Kind, runs: Globs, tags: Globs) -> Any:
+    def _points(self, kind: Kind, runs: Globs, tags: Globs, history: str) -> Any:
+        if history not in ("current", "all"):
+            raise ValueError(f"history must be 'current' or 'all', not {history!r}")
         run_globs, tag_globs = _listed(runs), _listed(tags)
         is_empty = _is_none_at_all(runs, run_globs) or _is_none_at_all(tags, tag_globs)
-        parts = [] if is_empty else self._source.parts(kind, run_globs, tag_globs)
+        parts = [] if is_empty else self._source.parts(kind, run_globs, tag_globs, history == "all")
         sizes = [len(part.steps) for part in parts]
 
         def repeated(names: list[str]) -> Any:
@@ -109,4 +114,8 @@ class Reader:
                 [np.empty(0, float if kind == "scalars" else object), *(part.values for part in parts)]
             ),
         }
+        if history == "all":
+            columns["attempt"] = self._pandas.array(
+                [each for part in parts for each in part.attempts], "Int64"
+            )
         return self._pandas.DataFrame(columns, copy=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -32,6 +33,7 @@ class Part(NamedTuple):
     steps: Any
     times: Any
     values: Any
+    attempts: Sequence[int | None]  # empty, unless the hidden points are wanted too
 
 
 def _objects(values: Sequence[Any]) -> Any:
@@ -52,26 +54,32 @@ class LogDirectory:
 
         return list(msgspec.json.decode(msgspec.json.encode(self._index.repairing(read))))
 
-    def parts(self, kind: Kind, runs: Sequence[str], tags: Sequence[str]) -> list[Part]:
-        return self._index.repairing(lambda: list(self._parts(kind, runs, tags)))
+    def parts(self, kind: Kind, runs: Sequence[str], tags: Sequence[str], hidden_too: bool) -> list[Part]:
+        return self._index.repairing(lambda: list(self._parts(kind, runs, tags, hidden_too)))
 
-    def _parts(self, kind: Kind, runs: Sequence[str], tags: Sequence[str]) -> Iterator[Part]:
+    def _parts(
+        self, kind: Kind, runs: Sequence[str], tags: Sequence[str], hidden_too: bool
+    ) -> Iterator[Part]:
         for view in listed_runs.views(self._index, listed_runs.chosen_runs(self._index, runs)):
-            for tag in matching(view.tags(kind), tags):
+            for tag in matching(view.tags(kind, hidden_too), tags):
                 for rank in view.ranks_with(kind, tag):
-                    for columns in _columns(view.series(kind, tag, rank, Selection()), kind):
+                    series = view.series(kind, tag, rank, Selection(hidden_too=hidden_too))
+                    for columns in _columns(series, kind, hidden_too):
                         yield Part(view.name, rank, tag, *columns)
 
 
-def _columns(series: Series, kind: Kind) -> Iterator[tuple[Any, Any, Any]]:
+def _columns(series: Series, kind: Kind, is_numbered: bool) -> Iterator[tuple[Any, Any, Any, Any]]:
     if kind == "scalars":
-        yield from ((block["step"], block["time"], block["value"]) for block in series.points())
+        numbers = series.attempts() if is_numbered else itertools.repeat([])
+        for block, attempts in zip(series.points(), numbers, strict=False):
+            yield block["step"], block["time"], block["value"], attempts
     elif texts := list(series.text_places()):
         steps, times, keys = zip(*texts, strict=True)
         yield (
             np.array(steps),
             np.array(times),
             _objects([msgspec.json.decode(series.text(key)) for key in keys]),
+            [series.attempt_of_text(key) for key in keys] if is_numbered else [],
         )
 
 
@@ -99,16 +107,16 @@ class RemoteDaemon:
             after = page["next"]
         return found
 
-    def parts(self, kind: Kind, runs: Sequence[str], tags: Sequence[str]) -> list[Part]:
-        found = []
+    def parts(self, kind: Kind, runs: Sequence[str], tags: Sequence[str], hidden_too: bool) -> list[Part]:
+        found, history = [], "all" if hidden_too else "current"
         for run in (each["name"] for each in self.runs(runs, ())):
-            known = self._get("tags", run=run) or {kind: []}
+            known = self._get("tags", run=run, history=history) or {kind: []}
             for tag in matching(known[kind], tags):
                 for rank in known["ranks"]:
-                    if (series := self._get(kind, run=run, tag=tag, rank=rank)) and series["steps"]:
+                    series = self._get(kind, run=run, tag=tag, rank=rank, history=history)
+                    if series and series["steps"]:
                         values = _objects(series["values"])
                         values = values.astype(float) if kind == "scalars" else values
-                        found.append(
-                            Part(run, rank, tag, np.array(series["steps"]), np.array(series["times"]), values)
-                        )
+                        columns = np.array(series["steps"]), np.array(series["times"]), values
+                        found.append(Part(run, rank, tag, *columns, series.get("attempts", [])))
         return found

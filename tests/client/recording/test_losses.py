@@ -92,7 +92,7 @@ def test_a_loaded_state_continues_the_name_the_step_and_the_open_window(init, na
             saved = json.dumps(first.state_dict())
     first.close(60)
 
-    second = init(f"{name}-new", config={"lr": 1})
+    second = init(None, config={"lr": 1})
     second.load_state_dict(json.loads(saved))
     assert (second.name, second.step) == (name, 3)
     second.add_losses({"ce": 5})

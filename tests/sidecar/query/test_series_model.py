@@ -57,7 +57,9 @@ def test_attempts_in_any_order_of_arrival_give_the_models_series(new_store, atte
     for number, (resume, batches) in enumerate(attempts, 1):
         origin = Origin(number, next(clock) * 10**9, Role.WORKER if resume == "helper" else 0)
         resume_step = resume if isinstance(resume, int) else None
-        events = [store.record(Hello("host", 1, 1, resume_step, time=origin.opened / 1e9), origin)]
+        events = [
+            store.record(Hello("host", 1, 1, resume_step, resume=True, time=origin.opened / 1e9), origin)
+        ]
         own = []
         for flags, batch in batches:
             points = [(step, time := next(clock), time / 3) for step in batch]

@@ -36,7 +36,9 @@ class RankEvidence:
         self.report, self.rank = report, report.rank
         self.steady: list[Profile] = []  # from the run's first steps to its last
         self._view, self._tags = view, tags
-        stream = view.history.launches[-1].ranks[self.rank].latest
+        assert view.history.latest
+        self._attempt = view.history.latest.number
+        stream = view.history.latest.launch.ranks[self.rank].latest
         self.last_seen, self.clock_offset = stream.last_seen, stream.clock_offset or 0.0
         self.profiles = self.profiles_until(math.inf, most_profiles)
 
@@ -46,14 +48,14 @@ class RankEvidence:
 
     def profiles_until(self, time: float, most: int) -> list[Profile]:
         since = min(time, self.last_seen) - max(most * LONGEST_WINDOW_SECONDS, 3600)
-        selection = Selection(since=since, attempt=len(self._view.history.launches))
+        selection = Selection(since=since, attempt=self._attempt)
         series = self._view.series("profiles", PROFILE_TAG, self.rank, selection)
         places = sorted((at, key) for _, at, key in series.text_places() if at <= time)
         return [_decode(series.text(key)) for _, key in places[-most:]]
 
     def points(self, tag: str, **only: float) -> Points:
         """The last of them, by step."""
-        selection = Selection(attempt=len(self._view.history.launches), **only)  # type: ignore[arg-type]
+        selection = Selection(attempt=self._attempt, **only)  # type: ignore[arg-type]
         blocks: deque[Points] = deque([np.empty(0, POINT)])
         count = 0
         for block in self._view.series("scalars", tag, self.rank, selection).points():
@@ -88,8 +90,9 @@ class Evidence:
         self.report, self.tags = view.report(liveness), view.tags("scalars")
         most = min(max(_MOST_PROFILES // max(len(self.report.ranks), 1), _LEAST_OF_A_RANK), _MOST_OF_A_RANK)
         self.ranks = [RankEvidence(view, each, self.tags, most) for each in self.report.ranks]
+        attempt = view.history.latest.number if view.history.latest else None
         self.alerts = [
-            each for each in view.latest_alerts(_MOST_ALERTS)[::-1] if each.attempt == self.report.attempts
+            each for each in view.latest_alerts(_MOST_ALERTS)[::-1] if attempt and each.attempt == attempt
         ]
         # Often only one rank logs, so its steps say for all when training began and ended.
         self.lead = max(self.ranks, key=lambda rank: any(each.moves for each in rank.profiles), default=None)

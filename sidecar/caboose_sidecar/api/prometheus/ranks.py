@@ -14,8 +14,8 @@ from caboose_sidecar.api.prometheus.families import Family, MetricSamples
 from caboose_sidecar.api.prometheus.scraped_directories import OwnDirectory
 from caboose_sidecar.logdir import layout
 from caboose_sidecar.query import runs, series
-from caboose_sidecar.query.attempts.history import History
-from caboose_sidecar.query.attempts.openings import Attempt
+from caboose_sidecar.query.attempts.history import history_of
+from caboose_sidecar.query.attempts.openings import Opening
 from caboose_sidecar.query.visibility import Selection
 from caboose_sidecar.readings import DAEMON_TAGS
 from caboose_sidecar.tag_roles import by_interest
@@ -72,9 +72,9 @@ def _add_rank(
     """Returns what it has left out."""
     run, rank = layout.run_and_rank(directory.name)
     # Of this rank alone: a view of the run would index every other node's files too.
-    history = History(db, {rank: directory.name})
-    attempts = [each for launch in history.launches for each in launch.all_attempts]
-    if not attempts or (stream := next(reversed(attempts[-1].streams))) not in directory.streams:
+    history = history_of(db, {rank: directory.name})
+    openings = [each for attempt in history.attempts for each in attempt.launch.all_openings]
+    if not openings or (stream := next(reversed(openings[-1].streams))) not in directory.streams:
         return {}
     report = runs.run_report(run, history, parts.ingest.liveness())
     own, labels = report.ranks[0], {"run": run, "rank": rank}
@@ -82,7 +82,7 @@ def _add_rank(
     samples.add(_STEP, own.step, **labels)
     samples.add(_STARTED, own.started, **labels)
     samples.add(_LAST_SEEN, own.last_seen or None, **labels)
-    samples.add(_DEATH, _last_death(attempts[:-1]), **labels)
+    samples.add(_DEATH, _last_death(openings[:-1]), **labels)
     for reason in sorted(report.dropped)[:_MAX_DROP_REASONS]:
         samples.add(_DROPPED, report.dropped[reason], **labels, reason=reason)
     left_out = {"drop_reasons": max(len(report.dropped) - _MAX_DROP_REASONS, 0)}
@@ -101,9 +101,9 @@ def _add_rank(
     return left_out
 
 
-def _last_death(attempts: Iterable[Attempt]) -> float | None:
+def _last_death(openings: Iterable[Opening]) -> float | None:
     """A launcher can restart a rank between two scrapes, and its state would then never tell."""
-    ends = (attempt.latest for attempt in attempts)
+    ends = (each.latest for each in openings)
     deaths = (end for end in ends if end.goodbye is None or end.goodbye.state in ("failed", "killed"))
     return max((end.last_seen for end in deaths), default=None)
 

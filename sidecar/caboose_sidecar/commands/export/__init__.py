@@ -19,7 +19,10 @@ from caboose_sidecar.commands import options
     help="Only this tag, or those that fit this glob. Repeatable.",
 )
 @click.option(
-    "--history", type=click.Choice(["current", "all"]), default="current", help="all: hidden points too."
+    "--history",
+    type=click.Choice(["current", "all"]),
+    default="current",
+    help="all: hidden points too, and the attempt of each.",
 )
 @click.option(
     "--format",

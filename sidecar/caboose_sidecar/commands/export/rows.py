@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -30,6 +31,7 @@ class _Rows(NamedTuple):
     tag: str
     kind: Kind
     points: Iterable[tuple[int, float, Any]]  # a text's value is its JSON
+    attempts: Sequence[int | None] | None  # of each point, if the hidden ones are wanted too
 
 
 def run(
@@ -43,7 +45,8 @@ def run(
     on_terminal = output == "-" and sys.stdout.isatty()
     with index.deleted_if_corrupt(), click.open_file(output, "wb") as file:
         if form == "csv":
-            file.write(output_formats.csv_lines([("run", "rank", "tag", "step", "time", "value", "text")]))
+            header = ["run", "rank", "tag", "step", "time", "value", "text"] + ["attempt"] * hidden_too
+            file.write(output_formats.csv_lines([header]))
         for view in listed_runs.views(index, chosen):
             for rows in _rows(view, tags, selection):
                 lines = _csv(rows) if form == "csv" else _json_lines(rows)
@@ -69,25 +72,30 @@ def _rows(view: RunView, tags: set[str], selection: Selection) -> Iterator[_Rows
         for tag in (tag for tag in view.tags(kind, hidden_too=True) if not tags or tag in tags):
             for rank in view.ranks_with(kind, tag):
                 series = view.series(kind, tag, rank, selection)
-                for block in series.points():
-                    yield _Rows(view.name, rank, tag, kind, output_formats.point_rows(block))
+                numbers = series.attempts() if selection.hidden_too else itertools.repeat(None)
+                for block, attempts in zip(series.points(), numbers, strict=False):
+                    yield _Rows(view.name, rank, tag, kind, output_formats.point_rows(block), attempts)
                 for step, time, key in series.text_places():
-                    yield _Rows(view.name, rank, tag, kind, [(step, time, series.text(key))])
+                    attempts = [series.attempt_of_text(key)] if selection.hidden_too else None
+                    yield _Rows(view.name, rank, tag, kind, [(step, time, series.text(key))], attempts)
 
 
 def _csv(rows: _Rows) -> bytes:
     start = output_formats.spreadsheet_text(rows.run), rows.rank, output_formats.spreadsheet_text(rows.tag)
+    lines: Iterable[tuple[Any, ...]]
     if rows.kind == "scalars":
-        return output_formats.csv_lines((*start, *point, "") for point in rows.points)
-    return output_formats.csv_lines(
-        (*start, step, time, "", output_formats.text_cell(text)) for step, time, text in rows.points
-    )
+        lines = ((*start, *point, "") for point in rows.points)
+    else:
+        lines = ((*start, step, time, "", output_formats.text_cell(text)) for step, time, text in rows.points)
+    if rows.attempts is not None:
+        lines = ((*line, number) for line, number in zip(lines, rows.attempts, strict=True))
+    return output_formats.csv_lines(lines)
 
 
 def _json_lines(rows: _Rows) -> bytes:
     start = {"run": rows.run, "rank": rows.rank, "tag": rows.tag}
     scalar = rows.kind == "scalars"
-    return json.Encoder().encode_lines(
+    lines: Iterable[dict[str, Any]] = (
         {
             **start,
             "kind": "scalar" if scalar else "text",
@@ -97,6 +105,9 @@ def _json_lines(rows: _Rows) -> bytes:
         }
         for step, time, value in rows.points
     )
+    if rows.attempts is not None:
+        lines = (line | {"attempt": number} for line, number in zip(lines, rows.attempts, strict=True))
+    return json.Encoder().encode_lines(lines)
 
 
 def _for_terminal(lines: bytes) -> bytes:

@@ -3,22 +3,30 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from caboose._shared.guard import printable
 from caboose_sidecar.alerts.rules.post_mortem import gist
 from caboose_sidecar.commands import tables
 from caboose_sidecar.query.details import LaunchReport, RunDetails
+from caboose_sidecar.query.listed_runs import TagSummary, differences
 from caboose_sidecar.query.matching import flattened
 from caboose_sidecar.readings import DAEMON_TAGS
+
+_MOST_ATTEMPTS = 8
+_MOST_CHANGES = 3
 
 
 def lines(run: RunDetails) -> Iterator[str]:
     at = "" if run.step is None else f" at step {run.step}"
     yield printable(f"{run.name}: {run.state}{at}, after {tables.duration(run.seconds)}")
+    if run.parent:
+        yield printable(f"  a fork of {run.parent.run} at step {run.parent.step}")
     yield from (printable(f"  {line}") for line in (run.reason or "").splitlines())
     yield from (printable(f"  dropped {count} ({reason})") for reason, count in run.dropped.items())
-    for title, settings in (("Labels", run.labels), ("Origin", run.origin or {}), ("Config", run.config)):
+    for title, settings in (("Labels", run.labels), ("Origin", run.origin or {}), *_configs(run)):
         # These are left whole, for copying.
         pairs = [
             (printable(key), printable(tables.named_setting(key, value)))
@@ -26,10 +34,69 @@ def lines(run: RunDetails) -> Iterator[str]:
         ]
         width = min(max((len(key) for key, _ in pairs), default=0), 40)
         yield from ("", title, *(f"  {key:{width}}  {value}" for key, value in pairs)) if pairs else ()
-    yield from _table(
-        ("ATTEMPT", "STARTED", "STATE", "STEP", "COMMIT", ""), list(map(_launch_row, run.launches))
+    yield from _attempts(run)
+    yield from _results("TAG", run.summary)
+    for number in sorted({each.attempt for each in run.earlier.values()}, reverse=True):
+        own = {tag: each for tag, each in run.earlier.items() if each.attempt == number}
+        yield from _results(f"UNDER THE SETTINGS OF ATTEMPT {number}", own)
+    others = [
+        printable(f"{kind.capitalize()}: {', '.join(tags)}") for kind, tags in run.other_tags.items() if tags
+    ]
+    yield from ("", *others) if others else ()
+
+
+def _configs(run: RunDetails) -> list[tuple[str, dict[str, Any]]]:
+    last = run.launches[-1] if run.launches else None
+    if last is None or last.has_trained or not last.config or last.config.items() <= run.config.items():
+        return [("Config", run.config)]
+    return [
+        (f"Config of attempt {run.config_attempt}, whose results these are", run.config),
+        (f"Config of attempt {last.attempt}, which has not trained", last.config),
+    ]
+
+
+def _attempts(run: RunDetails) -> Iterator[str]:
+    launches = run.launches
+    pairs = list(zip([None, *launches], launches, strict=False))[-_MOST_ATTEMPTS:]
+    yield from _table(("ATTEMPT", "STARTED", "STATE", "STEP", "COMMIT", ""), [_row(*each) for each in pairs])
+    if len(launches) > len(pairs):
+        counts = Counter(each.state for each in launches).most_common()
+        states = ", ".join(f"{count} {state}" for state, count in counts)
+        yield printable(f"These are the last {len(pairs)} of {len(launches)} attempts: {states}.")
+    if len(launches) > 1:
+        yield printable(f"`caboose show {run.run}@N` shows the run as it stood after attempt N.")
+
+
+def _row(before: LaunchReport | None, launch: LaunchReport) -> Sequence[str]:
+    started = time.strftime("%Y-%m-%d %H:%M", time.localtime(launch.started))
+    notes = _beginning(launch), _changes(before.config, launch.config) if before else "", gist(launch.reason)
+    return (
+        str(launch.attempt),
+        started,
+        launch.state,
+        tables.result(launch.step),
+        str(launch.commit or "-")[:8],
+        "; ".join(filter(None, notes)),
     )
-    results = [
+
+
+def _beginning(launch: LaunchReport) -> str:
+    if launch.parent:
+        return f"forked at {launch.parent.step}"
+    resumed = "" if launch.resumed_at is None else f"resumed at {launch.resumed_at}"
+    how = "started over" if launch.starts_over else resumed
+    return f"{how} (inferred)" if how and launch.is_guess else how
+
+
+def _changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> str:
+    changed = list(differences([before, after]).items()) if before and after else []
+    named = [f"{key} {tables.setting(old)} -> {tables.setting(new)}" for key, (old, new) in changed]
+    more = [f"{len(named) - _MOST_CHANGES} more"] if len(named) > _MOST_CHANGES else []
+    return ", ".join(named[:_MOST_CHANGES] + more)
+
+
+def _results(title: str, summaries: Mapping[str, TagSummary]) -> Iterator[str]:
+    rows = [
         (
             tag,
             *(
@@ -37,27 +104,9 @@ def lines(run: RunDetails) -> Iterator[str]:
                 for way in ("last", "min", "max")
             ),
         )
-        for tag, each in sorted(run.summary.items(), key=lambda item: item[0].startswith(DAEMON_TAGS))
+        for tag, each in sorted(summaries.items(), key=lambda item: item[0].startswith(DAEMON_TAGS))
     ]
-    yield from _table(("TAG", "LAST (STEP)", "MIN (STEP)", "MAX (STEP)"), results)
-    others = [
-        printable(f"{kind.capitalize()}: {', '.join(tags)}") for kind, tags in run.other_tags.items() if tags
-    ]
-    yield from ("", *others) if others else ()
-
-
-def _launch_row(launch: LaunchReport) -> Sequence[str]:
-    started = time.strftime("%Y-%m-%d %H:%M", time.localtime(launch.started))
-    how = "started over" if launch.starts_over else launch.resume_step and f"resumed at {launch.resume_step}"
-    notes = "; ".join(filter(None, (how or "", gist(launch.reason))))
-    return (
-        str(launch.attempt),
-        started,
-        launch.state,
-        tables.result(launch.step),
-        str(launch.commit or "-")[:8],
-        notes,
-    )
+    return _table((title, "LAST (STEP)", "MIN (STEP)", "MAX (STEP)"), rows)
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:

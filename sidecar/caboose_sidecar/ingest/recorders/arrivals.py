@@ -58,7 +58,9 @@ class StartOverChecks:
         began_at = time.monotonic()
         try:
             with contextlib.suppress(OSError, sqlite3.Error, NotFound), RunView(self._index, run) as view:
-                check.streams = view.history.streams_that_start_over()
+                last = [each for each in view.history.attempts[-1:] if each.starts_over and not each.parent]
+                openings = ((one.number, each) for one in last for each in one.launch.all_openings)
+                check.streams = {stream: number for number, each in openings for stream in each.streams}
         finally:
             check.rest_until = 2 * time.monotonic() - began_at
             check.began_at, check.is_running = began_at, False

@@ -1,110 +1,121 @@
-"""Whether a launch trains its run again from the beginning, judged in one rank's directory."""
+"""What a launch was, where its user has not said. It is the one guess about attempts.
+
+A run's *main curves* are those that it began with, and its training loss. A launch starts the run over if it
+logs them again from their beginning, or if it changes a setting and its own curves begin as early. Otherwise
+it continues the run if it trains, and only adds results if it does not.
+"""
 
 from __future__ import annotations
 
-import json
-import sqlite3
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
-from caboose._shared.records import COUNTED
-from caboose_sidecar.events.event_metadata import HARDWARE
-from caboose_sidecar.index import tracks
 from caboose_sidecar.index.tracks import Track
-from caboose_sidecar.query.attempts.openings import Attempt
 from caboose_sidecar.tag_roles import is_training_loss, of_evaluation
 
 
-class _Logged(NamedTuple):
-    series: int
-    tag: str
-    is_counted: bool
-    track: Track
+class Verdict(enum.Enum):
+    STARTS_OVER = enum.auto()
+    CONTINUES = enum.auto()
+    NOT_YET = enum.auto()  # an attempt that has not trained, so the run keeps its config
+    APART = enum.auto()  # the same, and its few points are of other settings, so they do not show
+    ADDS = enum.auto()  # no attempt, but an evaluation or the like
 
 
-class Curves:
-    def __init__(self, db: sqlite3.Connection, directory: str) -> None:
-        self._db = db
-        self._directory = directory
-        self._logged: dict[Attempt, list[_Logged]] = {}
+@dataclass
+class RunSoFar:
+    """The attempts whose points show."""
 
-    def starts_over(
-        self, attempts: Sequence[Attempt], earlier: Sequence[Attempt], config_changed: bool
-    ) -> bool | None:
-        """None while nothing that it has logged tells. `earlier` has the attempts whose results show."""
-        if not earlier or all(each.may_only_add or self.only_evaluates(each, earlier) for each in attempts):
-            return None
-        own = list(self._of(attempts))
-        opening, losses = self._first_curves(earlier)
-        from_start = any(stream.from_start for each in attempts for stream in each.streams.values())
-        if from_start or not opening:
-            repeats = not {each.series for each in own}.isdisjoint(each.series for each in self._of(earlier))
-            return True if repeats and (from_start or config_changed) else None
-        first_curves = opening | losses
-        own = [each for each in own if each.series in first_curves]
-        # The first track of each series, by time. The client's counter begins at 0 in a resume too.
-        given = {
-            each.series: each.track
-            for each in sorted(own, key=lambda each: -each.track.first_time)
-            if not each.is_counted
-        }
-        if not given:
-            return config_changed if own else None
-        if not all(_begins_like(track, first_curves[series]) for series, track in given.items()):
-            return False
-        # What came before the loss may be a warm-up that a resume repeats, or a phase that it leaves out.
-        if not config_changed and losses and losses.keys().isdisjoint(opening):
-            return bool(given.keys() & losses and given.keys() & opening) or None
-        # One point is enough only if it has logged them all: a resume may log one at step 0 before its loop.
-        return (
-            given.keys() >= opening.keys()
-            or any(each.second_step is not None for each in given.values())
-            or None
-        )
+    config: Mapping[str, Any] = field(default_factory=dict)
+    has_results: bool = False
+    tags: set[str] = field(default_factory=set)
+    under_way: set[str] = field(default_factory=set)  # the tags that were logged beyond step 0
+    has_training: bool = False  # a curve that is no evaluation's
+    first_curves: dict[str, Track] = field(default_factory=dict)  # begun before any had its second point
+    losses: dict[str, Track] = field(default_factory=dict)
 
-    def only_evaluates(self, attempt: Attempt, earlier: Sequence[Attempt]) -> bool:
-        """Whether all its tags are an evaluation's, where the others have a curve of training."""
-        # Asked first, so that listing a run of one launch reads no tracks.
-        if all(of_evaluation(each.tag) for each in self._of(earlier) if each.track.second_step is not None):
-            return False
-        own = [each.tag for each in self._of([attempt])]
-        return bool(own) and all(map(of_evaluation, own))
+    def take(self, tracks: Mapping[str, Track]) -> None:
+        self.tags.update(tracks)
+        self.under_way.update(tag for tag, each in tracks.items() if each.is_curve or each.first_step)
+        self.has_training |= any(each.is_curve and not of_evaluation(tag) for tag, each in tracks.items())
+        curves = {tag: each for tag, each in tracks.items() if each.is_curve and not each.restarts}
+        if curves and not self.first_curves:
+            end = min(each.second_time or 0 for each in curves.values())
+            self.first_curves = {tag: each for tag, each in curves.items() if each.first_time <= end}
+            self.losses = {tag: each for tag, each in curves.items() if is_training_loss(tag)}
 
-    def continues(self, attempt: Attempt, earlier: Sequence[Attempt]) -> bool:
-        """Whether it logs a tag that the others have logged beyond step 0."""
-        under_way = {
-            each.series for each in self._of(earlier) if (each.track.second_step or each.track.first_step)
-        }
-        return any(each.series in under_way for each in self._of([attempt]))
 
-    def first_step(self, attempts: Sequence[Attempt]) -> int | None:
-        curves = [each.track for each in self._of(attempts) if each.track.second_step is not None]
-        return min(curves, key=lambda track: track.first_time).first_step if curves else None
+@dataclass(frozen=True)
+class LaunchFacts:
+    config: Mapping[str, Any]
+    tracks: Mapping[str, Track]  # by tag
+    has_logged: bool
+    reports_progress: bool
+    from_start: bool  # its framework began to train with no step done
+    is_writer: bool  # scripts open a SummaryWriter to add one result, and with torch's that hides nothing
+    overlaps: bool  # it began while the attempt before it lived
+    has_finished: bool
 
-    def _first_curves(self, attempts: Sequence[Attempt]) -> tuple[dict[int, Track], dict[int, Track]]:
-        """By series, the curves that had begun before any had its second point, and the training losses."""
-        for attempt in attempts:
-            found = [each for each in self._of([attempt]) if not each.track.restarts]
-            if curves := [each for each in found if each.track.second_time is not None]:
-                end = min(each.track.second_time or 0 for each in curves)
-                return (
-                    {each.series: each.track for each in curves if each.track.first_time <= end},
-                    {each.series: each.track for each in curves if is_training_loss(each.tag)},
-                )
-        return {}, {}
 
-    def _of(self, attempts: Iterable[Attempt]) -> Iterable[_Logged]:
-        query = f"""SELECT series, tag, flags & {COUNTED}, {tracks.COLUMNS}
-                    FROM tracks CROSS JOIN series ON series = series.id
-                    WHERE stream IN (SELECT value FROM json_each(?))
-                    AND directory = ? AND NOT flags & {HARDWARE}"""
-        for attempt in attempts:
-            if attempt not in self._logged:
-                rows = self._db.execute(query, (json.dumps(list(attempt.streams)), self._directory))
-                self._logged[attempt] = [
-                    _Logged(row[0], row[1], bool(row[2]), Track(*row[3:])) for row in rows
-                ]
-            yield from self._logged[attempt]
+def changes_settings(config: Mapping[str, Any], run: RunSoFar) -> bool:
+    return bool(config) and config != run.config
+
+
+def guess(launch: LaunchFacts, run: RunSoFar) -> Verdict:
+    is_changed = changes_settings(launch.config, run)
+    is_same_script = bool(launch.config) and not is_changed
+    contradicts = any(run.config.get(key, value) != value for key, value in launch.config.items())
+    curves = {tag for tag, each in launch.tracks.items() if each.is_curve}
+    only_evaluates = run.has_training and bool(launch.tracks) and all(map(of_evaluation, launch.tracks))
+    may_train = not only_evaluates and (bool(curves) or not launch.is_writer)
+
+    if launch.overlaps:
+        retrains = bool(curves & {*run.first_curves, *run.losses}) and bool(launch.config or not run.config)
+        is_rival = retrains or (contradicts and (bool(curves) or not launch.has_finished))
+        if launch.is_writer or not (may_train and is_rival):
+            return Verdict.ADDS
+    if may_train and _begins_again(launch, run, is_changed, contradicts):
+        return Verdict.STARTS_OVER
+    if launch.reports_progress or (may_train and (curves or not run.under_way.isdisjoint(launch.tracks))):
+        return Verdict.CONTINUES
+    if launch.has_finished and (
+        launch.is_writer or (run.has_results and launch.has_logged and not is_same_script)
+    ):
+        return Verdict.ADDS
+    is_apart = run.has_results and is_changed and (contradicts or not only_evaluates)
+    return Verdict.APART if is_apart else Verdict.NOT_YET
+
+
+def _begins_again(launch: LaunchFacts, run: RunSoFar, is_changed: bool, contradicts: bool) -> bool:
+    repeats = not run.tags.isdisjoint(launch.tracks)
+    if launch.from_start and repeats:
+        return True
+    if not run.first_curves:
+        return (is_changed and repeats) or (contradicts and run.has_results and launch.has_logged)
+    main = run.first_curves | run.losses
+    # The counter gives any lone value step 0, so that is no sign of a beginning.
+    again = {
+        tag: each
+        for tag, each in launch.tracks.items()
+        if tag in main and (each.is_curve or not each.is_counted)
+    }
+    if not again:  # it may have renamed them
+        curves = [each for each in launch.tracks.values() if each.is_curve]
+        first = next(iter(run.losses or run.first_curves))
+        return contradicts and bool(curves) and _begins_like(min(curves, key=_began), main[first])
+    if not all(_begins_like(each, main[tag]) for tag, each in again.items()):
+        return False
+    # What came before the loss may be a warm-up that a resume repeats, or a phase that it leaves out.
+    if run.losses and run.losses.keys().isdisjoint(run.first_curves) and not contradicts:
+        return bool(again.keys() & run.losses and again.keys() & run.first_curves)
+    # One point is enough only if it has logged them all: a resume may log one at step 0 before its loop.
+    return again.keys() >= run.first_curves.keys() or any(each.is_curve for each in again.values())
+
+
+def _began(track: Track) -> float:
+    return track.first_time
 
 
 def _begins_like(new: Track, old: Track) -> bool:

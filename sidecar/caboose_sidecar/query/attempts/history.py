@@ -1,145 +1,276 @@
-"""A run's launches: which of them start it over, which only add a result, and whose config stands."""
+"""A run's attempts: how each began, and whose points and config stand. A `History` never changes."""
 
 from __future__ import annotations
 
 import bisect
+import functools
 import sqlite3
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from caboose._shared.records import Exit
-from caboose_sidecar.query.attempts.guess import Curves
+from caboose._shared.records import Exit, Parent, Role
+from caboose_sidecar.index import tracks
+from caboose_sidecar.index.stream_summary import StreamSummary
+from caboose_sidecar.index.tracks import Track
+from caboose_sidecar.query.attempts.guess import LaunchFacts, RunSoFar, Verdict, changes_settings, guess
 from caboose_sidecar.query.attempts.launches import Launch, launches
-from caboose_sidecar.query.attempts.openings import Attempt, owners, start_of, streams_of
+from caboose_sidecar.query.attempts.openings import Opening, openings, start_of, streams_of
+
+Streams = dict[int, dict[str, StreamSummary]]  # by rank, the oldest first
+_TracksOfRank = Callable[[int], Mapping[str, list[tuple[str, Track]]]]
+_MOST_KEPT = 16
+_kept: dict[tuple[Any, ...], tuple[object, History]] = {}
+
+
+@dataclass(eq=False)
+class Attempt:
+    """A launch that has done more than add results. They count from 1."""
+
+    number: int
+    launch: Launch
+    verdict: Verdict
+    is_declared: bool  # so the verdict is no guess
+    overlaps: bool = False
+    parent: Parent | None = None  # whose points it has inherited
+    resumed_at: int | None = None  # the step that it named, or else its first
+    kept_step: int | None = None  # the last that it leaves of the attempts before
+
+    @property
+    def starts_over(self) -> bool:
+        return self.verdict is Verdict.STARTS_OVER
+
+
+def history_of(db: sqlite3.Connection, directories: dict[int, str], until: int | None = None) -> History:
+    """Worked out once for each change to the run's files. With `until`, as it stood after that attempt."""
+    query = "SELECT name, position, signature FROM files WHERE directory = ?"
+    version = [db.execute(query, (each,)).fetchall() for each in directories.values()]
+    if (kept := _kept.get(key := (*directories.items(), until))) and kept[0] == version:
+        return kept[1]
+    if until is None:
+        known = streams = {rank: streams_of(db, directory) for rank, directory in directories.items()}
+    else:
+        known, streams = (whole := history_of(db, directories)).known, whole.streams_until(until)
+    history = History(
+        directories, streams, known, functools.cache(lambda n: tracks.of_directory(db, directories[n]))
+    )
+    if sum(map(len, known.values())) > 2:  # a simpler run is as quickly worked out again
+        _kept[key] = version, history
+        for oldest in list(_kept)[:-_MOST_KEPT]:
+            _kept.pop(oldest, None)
+    return history
 
 
 class History:
-    def __init__(self, db: sqlite3.Connection, directories: dict[int, str]) -> None:
-        self.directories = directories
-        self.streams = {rank: streams_of(db, directory) for rank, directory in directories.items()}
-        self.owners = {rank: owners(streams) for rank, streams in self.streams.items()}
-        self.launches: list[Launch] = []  # without those that only add a result
-        self._curves = {rank: Curves(db, directory) for rank, directory in directories.items()}
-        self._shown: list[Launch] = []  # those since the run last started over
-        self._configured: Launch | None = None
-        for launch in launches(self.owners):
-            self._add(launch)
+    def __init__(
+        self, directories: dict[int, str], streams: Streams, known: Streams, tracks_of: _TracksOfRank
+    ) -> None:
+        self.directories, self.streams = directories, streams
+        self.known = known  # with the streams of later attempts, for a run as it once stood
+        self.attempts: list[Attempt] = []
+        self.shown: list[Attempt] = []  # those since the run last started over
+        self.configured: Attempt | None = None  # whose config stands
+        self.results_since = 0  # a tag that no attempt from this number on has logged is of other settings
+        self.hiding: dict[int, list[tuple[Opening, Launch]]] = {rank: [] for rank in streams}
+        self._numbers: dict[tuple[int, int], int] = {}  # by rank and `opened`
+        self._inherited = {
+            (rank, each.opened): stream
+            for rank, of_rank in streams.items()
+            for stream, each in of_rank.items()
+            if each.role is Role.INHERITED
+        }
+        found, run = launches({rank: openings(each) for rank, each in streams.items()}), RunSoFar()
+        for launch in found:
+            # Listing many runs of one launch each must read no tracks.
+            run = self._add(launch, self._tracks(launch, tracks_of) if len(found) > 1 else {}, run)
 
-    def _add(self, launch: Launch) -> None:
-        launch.starts_over = self._starts_over(launch)
-        if launch.starts_over:
-            self._shown, self._configured = [], None
-        elif self._only_adds(launch):
-            return
-        # One that fails before it gets going must not put its settings over the earlier results.
-        has_results = any(each.has_logged for earlier in self._shown for each in earlier.all_attempts)
-        if launch.config and (not has_results or any(each.is_under_way for each in launch.all_attempts)):
-            self._configured = launch
-        self.launches.append(launch)
-        self._shown.append(launch)
+    def _tracks(self, launch: Launch, tracks_of: _TracksOfRank) -> dict[str, Track]:
+        """By tag, of the ranks up to the first that has a curve. All ranks start over together."""
+        found: dict[str, Track] = {}
+        for rank, of_rank in sorted(launch.openings.items()):
+            streams = [stream for each in of_rank for stream in each.streams]
+            streams += [self._inherited.get((rank, each.latest.opened), "") for each in of_rank]
+            own = (each for stream in streams for each in tracks_of(rank).get(stream, ()))
+            found = dict(sorted(own, key=lambda each: (each[1].is_curve, -each[1].first_time))) | found
+            if any(each.is_curve for each in found.values()):
+                break
+        return found
 
-    def _earlier(self, rank: int) -> list[Attempt]:
-        return [each for launch in self._shown for each in launch.attempts.get(rank, ())]
+    def _add(self, launch: Launch, own: dict[str, Track], run: RunSoFar) -> RunSoFar:
+        attempt, config = self._judge(launch, own, run), launch.config
+        verdict, is_changed = attempt.verdict, changes_settings(config, run)
+        if verdict is not Verdict.ADDS:
+            self.attempts.append(attempt)
+        for rank, of_rank in launch.openings.items():
+            self._numbers |= {(rank, each.latest.opened): len(self.attempts) for each in of_rank}
+            if verdict is not Verdict.APART and not (verdict is Verdict.ADDS and attempt.overlaps):
+                self.hiding[rank] += [(each, launch) for each in of_rank]
+        if verdict is Verdict.ADDS:
+            return run
+        if is_changed or attempt.overlaps:
+            launch.survivors = {}  # they belong to another job
+        if verdict is Verdict.STARTS_OVER:
+            self.shown, self.configured, run = [], None, RunSoFar()
+        elif verdict is Verdict.CONTINUES and is_changed and not _says_resume(launch):
+            self.results_since = attempt.number
+        self.shown.append(attempt)
+        if verdict is not Verdict.APART:
+            if config and (verdict is not Verdict.NOT_YET or not run.has_results):
+                self.configured, run.config = attempt, config
+            run.has_results |= launch.has_logged or attempt.parent is not None
+            run.take(own)
+        return run
 
-    def _starts_over(self, launch: Launch) -> bool:
-        if not self._shown or any((each.resume_step or 0) > 0 for each in launch.all_attempts):
-            return False
-        before = self._configured.config if self._configured else {}
-        changed = any(before.get(key, value) != value for key, value in launch.config.items())
-        verdicts = (
-            self._curves[rank].starts_over(launch.attempts[rank], self._earlier(rank), changed)
-            for rank in sorted(launch.attempts)
+    def _judge(self, launch: Launch, own: dict[str, Track], run: RunSoFar) -> Attempt:
+        """What the launch has said comes first, and the guess after it."""
+        hellos, everyone = launch.hellos, launch.all_openings
+        attempt = Attempt(len(self.attempts) + 1, launch, Verdict.CONTINUES, is_declared=True)
+        asked = next((each.parent for each in hellos if each.parent), None)
+        starts_over = any(each.resume is False for each in hellos)
+        inherits = any(
+            (rank, each.latest.opened) in self._inherited
+            for rank, of_rank in launch.openings.items()
+            for each in of_rank
         )
-        return next((each for each in verdicts if each is not None), False)
+        if inherits and (starts_over or asked != self.parent):
+            attempt.parent, starts_over = asked, True
+        if starts_over or not self.attempts:
+            attempt.verdict = Verdict.STARTS_OVER if self.attempts else Verdict.CONTINUES
+        elif _says_resume(launch) or (asked and asked == self.parent):
+            attempt.verdict = (
+                Verdict.CONTINUES if any(each.is_under_way for each in everyone) else Verdict.NOT_YET
+            )
+        else:
+            before = self.latest.launch.ranks if self.latest else {}
+            attempt.is_declared = False
+            attempt.overlaps = not any(each.says_how_it_begins for each in everyone) and any(
+                rank in before and before[rank].alive_at(each[0].start)
+                for rank, each in launch.openings.items()
+            )
+            attempt.verdict = guess(_facts(launch, own, attempt.overlaps), run)
+        said = next((each.resume_step for each in hellos if each.resume_step is not None), None)
+        if said is not None and not attempt.starts_over:
+            attempt.resumed_at = attempt.kept_step = said
+        elif self.attempts and attempt.verdict is Verdict.CONTINUES:
+            # A warm-up or a one-off may come again from step 0, so the loss tells best.
+            main = [own[tag] for tag in run.losses or run.first_curves if tag in own]
+            if curves := main or [each for each in own.values() if each.is_curve]:
+                attempt.resumed_at = min(curves, key=lambda each: each.first_time).first_step
+                attempt.kept_step = attempt.resumed_at - 1
+        return attempt
 
-    def _only_adds(self, launch: Launch) -> bool:
-        """Whether it has finished with no training of its own, like a script that adds a test's result."""
-        is_same_script = bool(self._configured and launch.config == self._configured.config)
-        for rank, attempts in launch.attempts.items():
-            for each in attempts:
-                goodbye, earlier = each.latest.goodbye, self._earlier(rank)
-                evaluates = not is_same_script and self._curves[rank].only_evaluates(each, earlier)
-                trains = (
-                    (each.has_curve and not evaluates)
-                    or each.resume_step is not None
-                    or each.latest.position.of_progress is not None
-                )
-                if trains or not (earlier and goodbye and goodbye.state == "finished"):
-                    return False
-                if not (each.may_only_add or evaluates) and (
-                    is_same_script or not each.has_logged or self._curves[rank].continues(each, earlier)
-                ):
-                    return False
-        return True
+    @property
+    def latest(self) -> Attempt | None:
+        """The attempt that gives the run its state. One that failed to start beside a live one does not."""
+        for attempt in reversed(self.attempts):
+            if not (attempt.overlaps and attempt.verdict is Verdict.APART):
+                return attempt
+        return None
+
+    @property
+    def parent(self) -> Parent | None:
+        return self.shown[0].parent if self.shown else None
 
     @cached_property
-    def _last_start_over(self) -> Launch | None:
-        return next((each for each in reversed(self.launches) if each.starts_over), None)
+    def _starts(self) -> list[int]:
+        return [each.launch.start for each in self.attempts]
 
-    def replaced_streams(self, rank: int) -> set[str]:
-        """Those from before the run last started over."""
-        if (launch := self._last_start_over) is None:
-            return set()
-        # A rank that lives on from the launch before keeps its points until its own new attempt comes.
-        own = launch.attempts[rank][0] if rank in launch.attempts else launch.survivors.get(rank)
-        start = own.start if own else launch.start
-        return {stream for stream, each in self.streams[rank].items() if start_of(each) < start}
+    def number_of(self, rank: int, stream: str) -> int | None:
+        """Of the attempt that the stream belongs to, or else that it came after."""
+        if (summary := self.streams.get(rank, {}).get(stream)) is None:
+            return None
+        own = self._numbers.get((rank, summary.opened))
+        return own or bisect.bisect_right(self._starts, start_of(summary)) or None
 
-    def streams_of_launch(self, number: int, rank: int) -> set[str]:
-        """The launch's own, and those of its workers. Launches count from 1."""
-        starts = {each.start for each in self.launches[number - 1].attempts.get(rank, ())}
-        return {stream for stream, each in self.streams[rank].items() if start_of(each) in starts}
-
-    def launch_of(self, rank: int, stream: str) -> int | None:
-        """The number of the launch that the stream belongs to, or that it came after."""
+    def attempt_of(self, rank: int, stream: str) -> Attempt | None:
+        """None for a stream that only adds to the run."""
         summary = self.streams.get(rank, {}).get(stream)
-        starts = [launch.start for launch in self.launches]
-        return (bisect.bisect_right(starts, start_of(summary)) or None) if summary else None
+        if summary and (number := self._numbers.get((rank, summary.opened))):
+            attempt = self.attempts[number - 1]
+            if any(each.latest.opened == summary.opened for each in attempt.launch.openings.get(rank, ())):
+                return attempt
+        return None
 
-    def streams_that_start_over(self) -> dict[str, int]:
-        """Those of the latest launch, if it does, each with that launch's number."""
-        attempts = self.launches[-1].all_attempts if self.launches and self.launches[-1].starts_over else []
-        return {stream: len(self.launches) for each in attempts for stream in each.streams}
+    def streams_until(self, number: int) -> Streams:
+        return {
+            rank: {key: each for key, each in streams.items() if (self.number_of(rank, key) or 0) <= number}
+            for rank, streams in self.streams.items()
+        }
+
+    def streams_of_attempt(self, number: int, rank: int) -> list[str]:
+        """The attempt's own, and those of its workers."""
+        opened = {each.latest.opened for each in self.attempts[number - 1].launch.openings.get(rank, ())}
+        streams = self.streams[rank].items()
+        return [key for key, each in streams if each.opened in opened and each.role is not Role.INHERITED]
+
+    @cached_property
+    def shown_streams(self) -> Streams:
+        """Without those from before the run last started over, and those of attempts that are kept apart."""
+        first = self.shown[0] if self.shown and self.shown[0].starts_over else None
+        # A rank that lives on from the launch before keeps its points until it is launched again too.
+        survivors = first.launch.survivors.items() if first else ()
+        going_on = {
+            (n, each.latest.opened) for n, each in survivors if first and n not in first.launch.openings
+        }
+
+        def shows(rank: int, stream: str, summary: StreamSummary) -> bool:
+            if summary.goodbye and summary.goodbye.withdrawn:
+                return False
+            if (attempt := self.attempt_of(rank, stream)) and attempt.verdict is Verdict.APART:
+                return False
+            is_old = first is not None and (self.number_of(rank, stream) or 0) < first.number
+            return not is_old or (rank, summary.opened) in going_on
+
+        return {
+            rank: {key: each for key, each in streams.items() if shows(rank, key, each)}
+            for rank, streams in self.streams.items()
+        }
+
+    @cached_property
+    def _kept_steps(self) -> list[float]:
+        """By number, the last step that the attempts after that one leave of it."""
+        kept = [float("inf")]
+        for attempt in reversed(self.attempts):
+            kept.append(kept[-1] if attempt.kept_step is None else min(kept[-1], attempt.kept_step))
+        return kept[::-1]
+
+    def hides(self, rank: int, stream: str, step: int | None) -> bool:
+        """Whether a later attempt has discarded that step of the stream's."""
+        if stream not in self.shown_streams.get(rank, {}):
+            return True
+        return step is not None and step > self._kept_steps[self.number_of(rank, stream) or 0]
 
     def config(self) -> dict[str, Any]:
-        """Helpers and added results can add keys to the launch's config, but change none."""
-        of_launches = {
-            stream for launch in self.launches for each in launch.all_attempts for stream in each.streams
-        }
-        since = self._configured.start if self._configured else None
+        """What only adds to the run can add keys to the attempt's config, but change none."""
+        since = self.configured.launch.start if self.configured else 0
         added: dict[str, Any] = {}
-        for rank, streams in sorted(self.streams.items(), reverse=True):
-            replaced = self.replaced_streams(rank)
+        for rank, streams in sorted(self.shown_streams.items(), reverse=True):
             for stream, each in streams.items():
-                is_current = stream not in replaced and (since is None or start_of(each) >= since)
-                if is_current and stream not in of_launches:
-                    added |= each.config
-        own = self._configured.config if self._configured else {}
+                is_attempts = each.role is Role.TRAINER and self.attempt_of(rank, stream)
+                added |= each.config if start_of(each) >= since and not is_attempts else {}
+        own = self.configured.launch.config if self.configured else {}
         return own | {key: value for key, value in added.items() if key not in own}
 
     def about(self, key: str) -> dict[str, Any]:
-        """What the launches that show have said under that key, the later over the earlier."""
-        return {name: value for launch in self._shown for name, value in launch.about(key).items()}
+        """What the attempts that show have said under that key, the later over the earlier."""
+        return {name: value for each in self.shown for name, value in each.launch.about(key).items()}
 
     def origin(self) -> dict[str, Any] | None:
-        """That of the last launch with results, since one that failed at once did not make them."""
-        with_results = [each for each in self._shown if any(one.has_logged for one in each.all_attempts)]
-        return next((each.about("origin") or None for each in reversed(with_results or self._shown)), None)
+        """That of the last attempt with results, since one that failed at once did not make them."""
+        with_results = [
+            one for one in self.shown if one.launch.has_logged and one.verdict is not Verdict.APART
+        ]
+        return next(
+            (each.launch.about("origin") or None for each in reversed(with_results or self.shown)), None
+        )
 
     def resume_steps(self) -> list[int]:
-        """Of the launches that show, after the first."""
-        found = []
-        for launch in self._shown[1:]:
-            rank, attempts = min(launch.attempts.items())
-            said = attempts[-1].resume_step
-            found.append(self._curves[rank].first_step(attempts) if said is None else said)
-        return [step for step in found if step is not None]
+        return [each.resumed_at for each in self.shown[1:] if each.resumed_at is not None]
 
     def seconds(self) -> float | None:
-        """The time that the launches which show have taken, without the pauses between them."""
-        groups = [
-            [each for one in launch.all_attempts for each in one.streams.values()] for launch in self._shown
-        ]
+        """The time that the attempts which show have taken, without the pauses between them."""
+        groups = [each.launch.streams for each in self.shown]
         groups = groups or [[each for streams in self.streams.values() for each in streams.values()]]
         lived = [[each for each in group if each.last_seen] for group in groups]
         spans = [
@@ -149,18 +280,36 @@ class History:
         ]
         return sum(spans) if spans else None
 
-    def exit_of(self, rank: int, attempt: Attempt) -> Exit | None:
-        """What `caboose run` has recorded for it."""
-        number = attempt.latest.opened
-        return next(
-            (each.exit for each in self.streams[rank].values() if each.exit and each.opened == number), None
-        )
+    @cached_property
+    def exits(self) -> dict[tuple[int, int], Exit]:
+        """What `caboose run` has recorded, by rank and `opened`."""
+        everyone = ((rank, each) for rank, streams in self.streams.items() for each in streams.values())
+        return {(rank, each.opened): each.exit for rank, each in everyone if each.exit}
 
     @property
     def is_withdrawn(self) -> bool:
         """Whether all that it has is what `caboose run` stored before its command opened another run."""
         streams = (
-            [] if self.launches else [each for of_rank in self.streams.values() for each in of_rank.values()]
+            [] if self.attempts else [each for of_rank in self.streams.values() for each in of_rank.values()]
         )
         withdrawn = {each.opened for each in streams if each.goodbye and each.goodbye.withdrawn}
         return bool(withdrawn) and all(each.opened in withdrawn for each in streams)
+
+
+def _says_resume(launch: Launch) -> bool:
+    return any(each.resume or (each.resume_step or 0) > 0 for each in launch.hellos)
+
+
+def _facts(launch: Launch, own: dict[str, Track], overlaps: bool) -> LaunchFacts:
+    everyone, streams = launch.all_openings, launch.streams
+    ends = (each.latest.goodbye for each in everyone)
+    return LaunchFacts(
+        config=launch.config,
+        tracks=own,
+        has_logged=launch.has_logged,
+        reports_progress=any(each.position.of_progress is not None for each in streams),
+        from_start=any(each.from_start for each in streams),
+        is_writer=all(each.is_writer for each in everyone),
+        overlaps=overlaps,
+        has_finished=all(end and end.state == "finished" for end in ends),
+    )

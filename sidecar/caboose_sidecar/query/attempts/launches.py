@@ -1,70 +1,86 @@
-"""Groups the attempts of a run's ranks into launches. Each rank begins its attempt alone, at its own time."""
+"""Groups the openings of a run's ranks into launches. Each rank calls `init` alone, at its own time."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 from typing import Any
 
-from caboose_sidecar.query.attempts.openings import Attempt
+from caboose._shared.records import Hello
+from caboose_sidecar.index.stream_summary import StreamSummary
+from caboose_sidecar.query.attempts.openings import Opening
 
 
 @dataclass(eq=False)
 class Launch:
     start: int
-    attempts: dict[int, list[Attempt]] = field(default_factory=dict)  # by rank
-    survivors: dict[int, Attempt] = field(default_factory=dict)  # an earlier launch's, alive at its start
-    starts_over: bool = False
+    world_size: int = 1
+    openings: dict[int, list[Opening]] = field(default_factory=dict)  # by rank
+    survivors: dict[int, Opening] = field(default_factory=dict)  # the launch before's, alive at its start
 
     @property
-    def all_attempts(self) -> list[Attempt]:
-        return [each for of_rank in self.attempts.values() for each in of_rank]
+    def all_openings(self) -> list[Opening]:
+        return [each for of_rank in self.openings.values() for each in of_rank]
 
     @property
-    def ranks(self) -> dict[int, Attempt]:
-        """The attempt that speaks for each rank."""
+    def streams(self) -> list[StreamSummary]:
+        return [stream for each in self.all_openings for stream in each.streams.values()]
+
+    @property
+    def ranks(self) -> dict[int, Opening]:
+        """The opening that speaks for each rank."""
         return dict(
-            sorted({**self.survivors, **{rank: each[-1] for rank, each in self.attempts.items()}}.items())
+            sorted({**self.survivors, **{rank: each[-1] for rank, each in self.openings.items()}}.items())
         )
+
+    @property
+    def hellos(self) -> list[Hello]:
+        """The lowest rank's come first, and of those the latest."""
+        openings = (each for rank in sorted(self.openings) for each in reversed(self.openings[rank]))
+        return [each.hello for each in openings if each.hello]
+
+    @property
+    def has_logged(self) -> bool:
+        return any(each.has_logged for each in self.all_openings)
 
     @property
     def config(self) -> dict[str, Any]:
         """That of the lowest rank that has one."""
-        attempts = (each for rank in sorted(self.attempts) for each in reversed(self.attempts[rank]))
-        return next(filter(None, (each.config for each in attempts)), {})
+        openings = (each for rank in sorted(self.openings) for each in reversed(self.openings[rank]))
+        return next(filter(None, (each.config for each in openings)), {})
 
     def about(self, key: str) -> dict[str, Any]:
         """The lowest rank's word counts."""
-        attempts = (each for rank in sorted(self.attempts, reverse=True) for each in self.attempts[rank])
-        parts = (stream.about.get(key, {}) for each in attempts for stream in each.streams.values())
+        openings = (each for rank in sorted(self.openings, reverse=True) for each in self.openings[rank])
+        parts = (stream.about.get(key, {}) for each in openings for stream in each.streams.values())
         return {name: value for part in parts for name, value in part.items()}
 
 
-def launches(owners: dict[int, list[Attempt]]) -> list[Launch]:
+def launches(openings: dict[int, list[Opening]]) -> list[Launch]:
     found: list[Launch] = []
     seen: set[int] = set()
-    highest = 0  # the highest rank of the last launch
-    everyone = ((rank, attempt) for rank, of_rank in owners.items() for attempt in of_rank)
-    for rank, attempt in sorted(everyone, key=lambda item: item[1].start):
-        if not found or _begins_another(found[-1], highest, rank, attempt, rank in seen):
-            before = found[-1].ranks if found else {}
-            survivors = {other: each for other, each in before.items() if each.alive_at(attempt.start)}
-            found.append(Launch(attempt.start, survivors=survivors))
-            highest = 0
-        found[-1].attempts.setdefault(rank, []).append(attempt)
+    job: Launch | None = None  # the last launch, unless that is of another size and runs beside this one
+    everyone = ((rank, opening) for rank, of_rank in openings.items() for opening in of_rank)
+    for rank, opening in sorted(everyone, key=lambda item: item[1].start):
+        size = opening.hello.world_size if opening.hello else 1
+        launch = found[-1] if found and found[-1].world_size == size else job
+        if launch is None or _begins_another(launch, rank, opening, rank in seen):
+            before = job.ranks if job else {}
+            survivors = {other: each for other, each in before.items() if each.alive_at(opening.start)}
+            found.append(launch := Launch(opening.start, size, survivors=survivors))
+            job = job if job and rank in survivors and size != job.world_size else launch
+        launch.openings.setdefault(rank, []).append(opening)
         seen.add(rank)
-        highest = max(highest, rank)
     return found
 
 
-def _begins_another(launch: Launch, highest: int, rank: int, attempt: Attempt, is_seen: bool) -> bool:
-    hello = attempt.hello
-    if earlier := launch.attempts.get(rank):
-        # `load_state_dict` makes a new attempt just after `init`.
+def _begins_another(launch: Launch, rank: int, opening: Opening, is_seen: bool) -> bool:
+    hello = opening.hello
+    if earlier := launch.openings.get(rank):
+        # `load_state_dict` opens the run again just after `init`.
         before = earlier[-1].hello
         is_same_process = bool(hello and before and hello.process and hello.process == before.process)
-        return not (is_same_process and attempt.resume_step is not None and not earlier[-1].is_under_way)
-    if hello and highest >= hello.world_size > 1:
+        return not (is_same_process and opening.says_how_it_begins and not earlier[-1].is_under_way)
+    if hello and launch.world_size > hello.world_size > 1 and max(launch.openings) >= hello.world_size:
         return True  # the world has shrunk
-    first = next(iter(launch.attempts.values()))[0].hello
-    is_outside = rank in launch.survivors or (is_seen and first is not None and rank >= first.world_size)
-    return is_outside and not any(each.alive_at(attempt.start) for each in launch.ranks.values())
+    is_outside = rank in launch.survivors or (is_seen and rank >= launch.world_size)
+    return is_outside and not any(each.alive_at(opening.start) for each in launch.ranks.values())

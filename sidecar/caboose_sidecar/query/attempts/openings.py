@@ -1,7 +1,4 @@
-"""Groups a directory's streams into attempts and helpers.
-
-It uses only the event files, so every host gets the same answer.
-"""
+"""Groups a rank's streams by the `init` that opened them."""
 
 from __future__ import annotations
 
@@ -18,12 +15,13 @@ _decode = json.Decoder(StreamSummary).decode
 
 
 def start_of(stream: StreamSummary) -> int:
-    """In nanoseconds, on the clock that orders a directory's attempts."""
-    return stream.opened + int(stream.order_offset * 1e9)
+    """In nanoseconds, on the clock that orders a directory's streams."""
+    # What a fork has inherited comes before its own points, which can then replace some.
+    return stream.opened + int(stream.order_offset * 1e9) - (stream.role is Role.INHERITED)
 
 
 @dataclass(eq=False)
-class Attempt:
+class Opening:
     """One `init` of one rank. It has several streams if it was logged to after `close`."""
 
     start: int
@@ -35,12 +33,18 @@ class Attempt:
 
     @property
     def hello(self) -> Hello | None:
-        return next((stream.hello for stream in self.streams.values() if stream.hello), None)
+        """The first that says whether it resumes, or else the first."""
+        hellos = [stream.hello for stream in self.streams.values() if stream.hello]
+        return min(hellos, key=lambda each: (each.resume_step, each.resume) == (None, None), default=None)
 
     @property
     def resume_step(self) -> int | None:
-        hellos = (stream.hello for stream in self.streams.values() if stream.hello)
-        return next((hello.resume_step for hello in hellos if hello.resume_step is not None), None)
+        return self.hello.resume_step if self.hello else None
+
+    @property
+    def says_how_it_begins(self) -> bool:
+        hello = self.hello
+        return hello is not None and (hello.resume_step, hello.resume, hello.parent) != (None, None, None)
 
     @property
     def step(self) -> int | None:
@@ -66,10 +70,8 @@ class Attempt:
         return self.has_curve or any((each.position.given or 0) > 0 for each in self.streams.values())
 
     @property
-    def may_only_add(self) -> bool:
-        """Scripts open a SummaryWriter to add one result, and with torch's that hides nothing."""
-        is_writer = self.hello is not None and self.hello.summary_writer
-        return is_writer and self.resume_step is None and not self.has_curve
+    def is_writer(self) -> bool:
+        return self.hello is not None and self.hello.summary_writer and not self.says_how_it_begins
 
     def alive_at(self, start: int) -> bool:
         for each in self.streams.values():
@@ -84,7 +86,7 @@ def streams_of(db: sqlite3.Connection, directory: str) -> dict[str, StreamSummar
     streams = sorted(
         ((stream, _decode(summary)) for stream, summary in rows), key=lambda item: item[1].first_seen
     )
-    # All of an attempt's streams take the place of its first owner, so that none hides another.
+    # All the streams of one `init` take the place of its trainer's first, so that none hides another.
     offsets: dict[int, float] = {}
     for _, summary in sorted(streams, key=lambda item: item[1].role is not Role.TRAINER):
         summary.order_offset = offsets.setdefault(summary.opened, summary.order_offset)
@@ -109,15 +111,10 @@ def _file_of(stream: str) -> str:
     return stream.partition("-")[0]
 
 
-def owners(streams: dict[str, StreamSummary]) -> list[Attempt]:
-    """The attempts that may hide points and set the state, the oldest first."""
-    attempts: dict[int, Attempt] = {}
+def openings(streams: dict[str, StreamSummary]) -> list[Opening]:
+    """Those of trainers, the oldest first."""
+    found: dict[int, Opening] = {}
     for stream, summary in streams.items():
         if summary.role is Role.TRAINER:
-            attempts.setdefault(summary.opened, Attempt(start_of(summary))).streams[stream] = summary
-    found: list[Attempt] = []
-    for attempt in attempts.values():
-        # An `init` that resumes nothing, while the owner still lives, is an evaluation or the like.
-        if not found or attempt.resume_step is not None or not found[-1].alive_at(attempt.start):
-            found.append(attempt)
-    return found
+            found.setdefault(summary.opened, Opening(start_of(summary))).streams[stream] = summary
+    return list(found.values())
