@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from msgspec import Raw, Struct, field, structs
+from msgspec import UNSET, Raw, Struct, field, structs
 
 from caboose._shared.records import FORMAT, Parent, Role
 
@@ -18,6 +18,8 @@ VERSION = FORMAT
 
 # The daemon drops the connection on a larger frame, so no record limit may be set above this.
 MAX_RECORD_BYTES = 64 << 20
+
+_REQUIRED: Any = UNSET  # for fields that follow `role`, which an older stream lacks
 
 
 class Versioned(Struct):
@@ -33,16 +35,18 @@ class StreamInfo(Struct, frozen=True, omit_defaults=True):
     run: str
     rank: int
     opened: int = field(name="attempt")  # the time of `init`, in nanoseconds since the epoch
-    role: Role = Role.TRAINER
-    pid: int = 0
-    pid_space: str = ""  # a pid means something only to a process with the same value
+    role: Role = _REQUIRED
+    pid: int = _REQUIRED
+    pid_space: str = _REQUIRED  # a pid means something only to a process with the same value
     parent: Parent | None = None  # whose points the directory must have before this stream's
     forks_anew: bool = False  # even if the run is a fork of that parent already
-    helper: bool = False  # journals of formats 1 and 2 have this in place of a role
+    helper: bool | None = None  # journals of formats 1 and 2 have this in place of a role
 
     def __post_init__(self) -> None:
-        if self.helper:
-            structs.force_setattr(self, "role", Role.WORKER)
+        if self.helper is not None:
+            structs.force_setattr(self, "role", Role.WORKER if self.helper else Role.TRAINER)
+        if _REQUIRED in (self.role, self.pid, self.pid_space):
+            raise ValueError("the stream lacks its role, pid or pid_space")
 
     @property
     def is_trainer(self) -> bool:

@@ -184,6 +184,14 @@ class Console(Base, tag="console"):
     number: int = 0  # of this record among its command's
 
 
+class UnfinishedLines(Base, tag="unfinished_lines"):
+    """What a command has printed and may still change, such as a progress bar. It replaces the one before."""
+
+    is_bulky = True
+
+    text: str
+
+
 class Exit(Base, tag="exit"):
     """How the command that opened this attempt ended."""
 
@@ -206,6 +214,7 @@ RECORD_TYPES: tuple[type[Base], ...] = (
     Image,
     Histogram,
     Console,
+    UnfinishedLines,
     Exit,
 )
 

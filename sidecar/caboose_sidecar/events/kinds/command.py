@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from caboose._shared.records import CONSOLE_TAG, Console, Exit
+from caboose._shared.records import CONSOLE_TAG, Console, Exit, UnfinishedLines
 from caboose_sidecar.events import markup
 from caboose_sidecar.events.kinds.kind import Offer, RecordKind, SeriesValue, add_string
 
@@ -23,4 +23,5 @@ CONSOLE = RecordKind(
     ),
     shows_life=False,
 )
+UNFINISHED_LINES = RecordKind(UnfinishedLines, shows_life=False)
 EXIT = RecordKind(Exit, shows_life=False)

@@ -34,6 +34,7 @@ KINDS: tuple[RecordKind[Any], ...] = (
     media.IMAGE,
     media.HISTOGRAM,
     command.CONSOLE,
+    command.UNFINISHED_LINES,
     command.EXIT,
     daemon_notes.ALIVE,
     daemon_notes.ALERT,
