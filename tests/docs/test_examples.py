@@ -1,6 +1,7 @@
 """Runs the examples of the task pages that need no framework, and checks what the pages say of them."""
 
 import json
+import re
 
 import pytest
 
@@ -35,7 +36,10 @@ def test_logging(lab):
 
 
 def test_resuming(lab):
-    daemon = run_python_of(lab, "docs/resuming.md", warnings=1)
+    daemon = run_python_of(lab, "docs/resuming.md")
+    difference = Shell(lab).run(*examples("docs/resuming.md", "sh"))
+    assert re.search(r"lr +0.1 +0.01", difference) and "value,text,attempt" in difference
+    assert [step for step, _ in daemon.scalars("t5-low-lr", "loss")] == list(range(1, 201))
     assert [tag for tag in daemon.tags("again")["scalars"] if tag.startswith("test/")] == ["test/after_30"]
     assert [step for step, _ in daemon.scalars("t5", "loss")] == list(range(1, 201))
     assert len(daemon.scalars("t5", "loss", history="all")) == 230
