@@ -13,15 +13,18 @@ REDACTED = "<redacted>"
 # Patterns are compiled when first used, to keep the client's start short. Every repetition that can fail
 # is bounded or anchored, so that the time grows only with the length of the text.
 _WORD = r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+"
-_SECRET_ANYWHERE = r"passw(or)?d|passphrase|secret(?!ar|ion|ed)|credential|api_?key|access_?key|private_?key"
+_LONGEST_NAME = 256
+_SECRET_ANYWHERE = r"passw(or)?d|pass(phrase|code)|secret(?!ar|ion|ed)|credential|(api|access|private)_?key"
 # "key" and "pass" have too many harmless uses to count unless a word before them says whose they are.
 _SECRET_ENDING = (
-    r"(^|_)(auth|authorization|bearer|cookies?|jwt)$|._pwd$|(github|gitlab)_pat$"
+    r"(^|_)(auth|authorization|bearer|cookies?|jwt)$|._pwd$|(github|gitlab)_pat$|web_?hooks?(_ur[il]s?)?$"
     r"|(admin|db|ftp|mail|mongo|pg|proxy|redis|smtp|sql|ssh|user)_?pass$"
     r"|(access|api|auth|hf|hub)_?token(s|_read|_write)$|^token_(github|hf|hub|value|wandb)$"
     r"|(account|anthropic|app|auth|aws|azure|client|comet|encryption|gemini|hf|ingest|kaggle|licen[cs]e"
     r"|groq|master|mistral|openai|openrouter|service|signing|ssh|storage|subscription|wandb)_?keys?$"
 )
+# Most numbers under such names are sizes and ids, as `secret_bits` and `num_token` are.
+_SECRET_NUMBER = r"(passw(or)?d|pass|passphrase|passcode|pwd|secret|key|(access|api|auth)_?token)$"
 # These say where a secret is kept, or what it is like.
 _ABOUT_A_SECRET = r"_(dir|env|file|header|length|mode|name|path|provider|size|source|type|var|variable)$"
 _VOCABULARY_TOKEN = (
@@ -40,21 +43,46 @@ _URL_PASSWORD = (
     r"""(://[^\s/:@\[]{0,256}:)(?!\d*/|\d+[?#,])(?:(?!://)[^\s"']){1,4096}?(?=@[^\s@/]{0,256}(?:[\s/]|$))"""
 )
 _URL_PASSWORD_OF_ADDRESS = r"(://[\w.+-]{1,256}@[\w.-]{1,256}:)[^\s/@]{1,4096}(?=@)"  # as in me@corp:pw@host
-# Hugging Face, GitHub, GitLab, Groq, OpenAI and Anthropic, and any token in a header.
+# Hugging Face, GitHub, GitLab, Groq, OpenAI, Anthropic, Slack, Google, W&B, a JWT, and any token in a header.
 _ISSUED = (
-    r"(?<![\w-])((hf|gh[opsu]|gsk)_[A-Za-z0-9]{30,}|(github_pat_|glpat-|sk-(ant|or|proj)-)[\w-]{20,}"
-    r"|sk-[A-Za-z0-9]{32,}|(?<=Bearer )[\w.~+/=-]{20,})"
+    r"(?<![\w-])((hf|gh[opsu]|gsk)_[A-Za-z0-9]{30,}|sk-[A-Za-z0-9]{32,}"
+    r"|(github_pat_|glpat-|sk-(ant|or|proj)-|xox[abprs]-|AIza|wandb_v1_)[\w-]{20,}|eyJ[\w-]{8,}\.eyJ[\w.-]{8,}"
+    r"|(?<=Bearer )[\w.~+/=-]{20,}|(?<=Authorization: Basic )[\w+/=]+)"
+)
+_PRIVATE_KEY = r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----)[^-]+"
+# Whoever has a webhook's URL can post to it, so all that follows the service's own part is a secret.
+_WEBHOOK = (
+    r"(?i)(hooks\.(?:slack|slack-gov|zapier)\.com/|discord(?:app)?\.com/api/(?:v\d+/)?webhooks/"
+    r"|webhook\.office\.com/|outlook\.office(?:365)?\.com/webhook/|api\.telegram\.org/bot|hc-ping\.com/"
+    r"|maker\.ifttt\.com/|webhook:https?://[^\s/]{1,256}/|/(?:web)?hooks?/(?=[a-z-]{0,64}\d)(?=[a-z\d-]{20}))"
+    r"""[^\s"',]+"""
+)
+_URL_SIGNATURE = (
+    r"(?i)((?:[?&]|&amp;)(?:(?:sig|(?:x-\w{1,16}-)?signature)=|(?:key|code)=(?=[\w=-]{20})))"
+    r"""[^\s&"',#]+"""
 )
 _URL_TOKEN = r"(https?://)[\w-]{20,256}(?=@)"  # Git hosts take a token in place of the user's name
 _NAME = r"(?<![\w.-])(?:(--[\w.-]+)[ \t]+(?!--)|([\w.-]+)(?:=(?!=)|['\"]: ?(?=['\"])))"
+_NUMBER_IN_JSON = r"""(['"]([\w.-]+)['"]: ?)(\d+)"""
 _VALUE = r""""([^"]*)"|'([^']*)'|([^\s&;"']+)"""
+
+
+def _words(name: str) -> str:
+    return "_".join(re.findall(_WORD, name[-_LONGEST_NAME:])).lower()
+
+
+def _is_secret_number(name: str, value: object) -> bool:
+    """0 and 1 are switches, as in `use_password`."""
+    is_number = isinstance(value, (int, float)) and value not in (0, 1)
+    return is_number and bool(re.search(_SECRET_NUMBER, _words(name))) and is_secret(name, "x")
 
 
 def is_secret(name: str, value: str) -> bool:
     """Whether the string `value` is a secret when it stands under `name`."""
+    name = name[-_LONGEST_NAME:]
     if value.strip().lower() in _NO_VALUE or value == f"<{name.upper()}>":  # the Trainer's own mask
         return False
-    words = "_".join(re.findall(_WORD, name)).lower()
+    words = _words(name)
     if re.search(_SECRET_ANYWHERE, words):
         return not re.search(_ABOUT_A_SECRET, words)
     if words.endswith("token"):
@@ -66,7 +94,7 @@ def redact(value: Any, names: tuple[str, ...] = ()) -> Any:
     """A copy of plain JSON without its secrets. A list is also read as a command's arguments."""
     if isinstance(value, dict):
         outer = tuple(name for name in names if name.lower() not in _SECTIONS)
-        return {key: redact(item, (*outer, key)) for key, item in value.items()}
+        return {key: _redact_setting(key, item, outer) for key, item in value.items()}
     if isinstance(value, list):
         pairs = zip([None, *value], value, strict=False)
         return [redact(_redact_argument(before, item), names) for before, item in pairs]
@@ -75,11 +103,18 @@ def redact(value: Any, names: tuple[str, ...] = ()) -> Any:
     return value
 
 
+def _redact_setting(name: str, value: object, outer: tuple[str, ...]) -> Any:
+    """A number goes by its own name alone: a `port` under `credentials` is none."""
+    if isinstance(value, (str, list, dict)):
+        return redact(value, (*outer, name) if is_secret(name, "x") else outer)
+    return REDACTED if _is_secret_number(name, value) else value
+
+
 def _redact_argument(before: object, argument: object) -> object:
     """No shell is left to split an argument, so a value runs to its end, spaces included."""
-    if not isinstance(argument, str):
-        return argument
     flag = before if isinstance(before, str) and re.fullmatch(r"-[\w.-]+", before) else ""
+    if not isinstance(argument, str):
+        return REDACTED if flag and _is_secret_number(flag, argument) else argument
     if flag and not argument.startswith("--") and is_secret(flag, argument):
         return REDACTED
     setting = re.fullmatch(r"(\+*[\w.-]+)=(.*)", argument, re.DOTALL)
@@ -90,13 +125,17 @@ def _redact_argument(before: object, argument: object) -> object:
 
 
 def redact_text(text: str) -> str:
-    """`text` without URLs' passwords, known tokens, and the secrets in `--name value` and `NAME=value`."""
+    """`text` without URLs' secrets, known tokens, and the secrets in `--name value` and `NAME=value`."""
     if "@" in text and "://" in text:
         for pattern in _URL_PASSWORD, _URL_PASSWORD_OF_ADDRESS, _URL_TOKEN:
+            text = re.sub(pattern, rf"\1{REDACTED}", text)
+    if "/" in text or "sig=" in text or "PRIVATE KEY" in text:
+        for pattern in _WEBHOOK, _URL_SIGNATURE, _PRIVATE_KEY:
             text = re.sub(pattern, rf"\1{REDACTED}", text)
     text = re.sub(_ISSUED, REDACTED, text)
     if not any(sign in text for sign in ("=", "--", '":', "':")):
         return text
+    text = re.sub(_NUMBER_IN_JSON, _redact_number_in_json, text)
     kept, position = [], 0
     for name in re.finditer(_NAME, text):
         # The name is judged first, as a harmless value may be long and hold further settings.
@@ -108,6 +147,10 @@ def redact_text(text: str) -> str:
             kept += [text[position:start], REDACTED if is_secret(name[1] or name[2], secret) else secret]
             position = end
     return "".join(kept) + text[position:]
+
+
+def _redact_number_in_json(setting: re.Match[str]) -> str:
+    return f'{setting[1]}"{REDACTED}"' if _is_secret_number(setting[2], float(setting[3])) else setting[0]
 
 
 def secrets_in(arguments: list[str]) -> set[str]:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from caboose._shared.redaction import REDACTED, redact, redact_text
+from caboose._shared.redaction import REDACTED, redact, redact_text, secrets_in
 
 SECRET_NAMES = """
     token hub_token hfToken HF_TOKEN HFTOKEN use_auth_token github-token hub.token session_token token2
@@ -53,6 +53,7 @@ def test_a_setting_that_only_looks_like_a_secret_stays(name):
         {"token": "", "api_key": None, "use_auth_token": True},
         {"auth": {"user": "me"}},
         ["git+ssh://git@host:org/repo.git@v1", "hf_hub_download", "task-or-" + "x" * 30, "sk-learn"],
+        ["out/a sig=0.5", "https://host/x?key=train", "src/hooks/save-the-best-checkpoint-only.py"],
         ["--use_auth_token", "--lr", "1", "--token", "False"],
         ["http://host:8080/model@v1", "ssh://git@host/repo", "http://[::1]:80/a@b", "if token==x"],
     ],
@@ -85,6 +86,48 @@ def test_a_urls_password_is_replaced(password):
 )
 def test_a_secret_inside_another_value_is_replaced(given, stored):
     assert redact(given) == stored == redact(stored)
+
+
+@pytest.mark.parametrize(
+    ("url", "secret"),
+    [
+        ("https://hooks.slack.com/{}", "services/T01/B02/abc"),
+        ("https://discord.com/api/webhooks/{}", "123/a-b_c"),
+        ("https://ptb.discordapp.com/api/v10/webhooks/{}", "123/abc?wait=true"),
+        ("https://corp.webhook.office.com/{}", "webhookb2/a@b/IncomingWebhook/c/d"),
+        ("https://api.telegram.org/bot{}", "123:abc/sendMessage"),
+        ("https://chat.example.org/hooks/{}", "k3x9" * 6),
+        ("webhook:https://example.org/{}", "abc"),
+        ("https://me.blob.core.windows.net/data?sv=2024&sig={}&sp=r", "a%2Bb%3D"),
+        ("?sv=2024&sig={}", "abc"),
+        ("https://b.s3.amazonaws.com/x?X-Amz-Expires=60&X-Amz-Signature={}", "0a1b"),
+        ("https://storage.googleapis.com/b/x?x-goog-signature={}", "0a1b"),
+        ("https://cdn.example.org/x?Expires=1&Signature={}", "a~b_"),
+        ("https://example.org/send?key={}", "ab12" * 6),
+    ],
+)
+def test_a_url_that_grants_access_loses_that_part(url, secret):
+    def forms(text):
+        return {"notify": text, "arguments": ["--to", text, f"--to={text}"], "command": f"a.py '{text}' -v"}
+
+    stored = forms(url.format(REDACTED))
+    assert redact(forms(url.format(secret))) == stored == redact(stored)
+    assert secrets_in([f"URL={url.format(secret)}"]) == {secret}
+
+
+def test_a_number_is_a_secret_only_under_a_name_that_ends_like_a_password():
+    def forms(value, in_json):
+        return {
+            "db_password": value,
+            "db": {"apiKey": value},
+            "a": ["--pwd", value],
+            "b": f'{{"secret": {in_json}}}',
+        }
+
+    assert redact(forms(123456, 123456)) == forms(REDACTED, f'"{REDACTED}"')
+    ordinary = {"num_token": 5, "eos_token": 2, "secret_bits": 64, "use_password": 1, "key": 42, "pass": 2}
+    ordinary |= {"credentials": {"port": 5432}, "password_length": 12, "json": '{"max_token": 7}'}
+    assert redact(ordinary) == ordinary
 
 
 def test_no_secret_of_a_config_reaches_a_file_and_logged_text_is_left_alone(init, report, stored, shared_lab):
