@@ -106,7 +106,8 @@ typedef struct { unsigned pid; u64 time; unsigned sm, memory, encoder, decoder; 
 int nvmlDeviceGetProcessUtilization(Gpu *gpu, ProcessSample *samples, unsigned *count, u64 since) {
     ENTER("processes", gpu->index);
     *count = 2 + setting("FAKE_NVML_OTHERS");
-    if (!samples) return INSUFFICIENT_SIZE;
+    if (!samples) return setting("FAKE_NVML_SIZING_SUCCEEDS") ? OK : INSUFFICIENT_SIZE;
+    if (setting("FAKE_NVML_SAMPLES_GROW")) return INSUFFICIENT_SIZE;
     for (unsigned each = 0; each < *count; each++)
         samples[each] = (ProcessSample){100 + each, since + 1, each ? 40 : 0};
     return OK;

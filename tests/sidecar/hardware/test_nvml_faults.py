@@ -59,6 +59,18 @@ def test_one_bad_reading_is_absent_with_its_reason_and_the_rest_go_on(
     assert run["hardware/gpu0/temperature_celsius"] == 51
 
 
+@pytest.mark.parametrize("quirk", ["FAKE_NVML_SIZING_SUCCEEDS", "FAKE_NVML_SAMPLES_GROW"])
+def test_process_samples_that_cannot_be_sized_are_absent_and_no_fault(
+    quirk, install_gpus, start_monitor, monkeypatch
+):
+    install_gpus()
+    monkeypatch.setenv(quirk, "1")
+    monitor = start_monitor()
+    eventually(lambda: POWER in monitor.report().readings)
+    assert nvml(monitor).state == "ok"
+    assert not [tag for tag in monitor.report().readings if "busy_processes" in tag]
+
+
 def test_a_hung_gpu_is_not_asked_again_and_its_old_readings_are_not_repeated(
     install_gpus, start_monitor, tmp_path
 ):

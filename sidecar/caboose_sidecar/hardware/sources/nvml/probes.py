@@ -89,6 +89,11 @@ def _busy_processes(handle: Any) -> Values:
         samples = pynvml.nvmlDeviceGetProcessUtilization(handle, int((time.time() - _RECENT_SECONDS) * 1e6))
     except pynvml.NVMLError_NotFound:  # nothing has run since then
         return [0]
+    except pynvml.NVMLError as error:
+        # The binding asks for the size first. It raises if that succeeds, or if the size then grows.
+        if error.value not in (pynvml.NVML_SUCCESS, pynvml.NVML_ERROR_INSUFFICIENT_SIZE):
+            raise
+        return [None]
     return [len({each.pid for each in samples if each.pid and each.smUtil >= _BUSY_PERCENT})]
 
 
