@@ -30,6 +30,7 @@ def cap(pid):
     process.rlimit(resource.RLIMIT_DATA, (size := process.memory_info().data + MORE_BYTES, size))
 
 
+REPEATS = "functools.reduce(lambda inner, _: dict.fromkeys('abcd', inner), range(40), 1.0)"
 PAST_A_LIMIT = {
     "text": (f"'x' * {HUGE}", "run.log_text('t', given)", "text_cut"),
     "text in log": (f"'é' * {HUGE}", "run.log({'t': given})", "text_cut"),
@@ -42,6 +43,29 @@ PAST_A_LIMIT = {
     ),
     "endless row": ("itertools.repeat('x' * 100)", "run.log_table('t', ['a'], [given])", "record_too_large"),
     "config": (f"'x' * {HUGE}", "run.update_config({'a': given})", "record_too_large"),
+    "long list in a config": ("[0.5] * 10**7", "run.update_config({'a': given})", "record_too_large"),
+    "array of a million rows": (
+        "numpy.ones((10**6, 10))",
+        "run.log_table('t', range(10), given)",
+        "record_too_large",
+    ),
+    "array of long numbers": (
+        "numpy.full((800_000, 10), 1 / 3)",
+        "run.log_table('t', range(10), given)",
+        "record_too_large",
+    ),
+    "repeats in a config": (REPEATS, "run.update_config({'a': given})", "nested_too_deep"),
+    "repeats in a cell": (REPEATS, "run.log_table('t', ['a'], [[given]])", "nested_too_deep"),
+    "repeats in log": (
+        REPEATS,
+        "run.log({'other': 1.0}); run.log({'other': 1.0, 'a': given})",
+        "nested_too_deep",
+    ),
+    "long key over many": (
+        "{'k' * 10**7: dict.fromkeys(range(10**5), 1.0)}",
+        "run.log(given)",
+        "tag_too_long",
+    ),
     "record": ("{f'{n:01000}': 1.0 for n in range(30_000)}", "run.log(given)", "record_too_large"),
     "tag": (f"'x' * {HUGE}", "run.log({given: 1.0})", "tag_too_long"),
     "nesting": (
@@ -59,7 +83,7 @@ def test_input_past_a_limit_is_refused_and_counted_within_the_caps(lab, case):
     given, call, reason = PAST_A_LIMIT[case]
     trainer = lab.start(
         f"""
-        import functools, itertools
+        import functools, itertools{", numpy" if "numpy" in given else ""}
         run = caboose.init("r")
         run.log({{"before": 1}})
         given = {given}

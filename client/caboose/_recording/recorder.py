@@ -15,7 +15,7 @@ from caboose._recording.losses import TOTAL, LossWindows
 from caboose._recording.steps import Steps
 from caboose._recording.tables import read_table
 from caboose._recording.tags import TagRegistry, quoted
-from caboose._recording.values import CONFIG_KINDS, Unreadable, as_mapping, least_bytes, to_json
+from caboose._recording.values import CONFIG_KINDS, JsonWalk, TooLarge, Unreadable, as_mapping
 from caboose._shared import records
 from caboose._shared.guard import reraise_if_from_signal_handler, warn_of_tag, warn_once
 from caboose._shared.limits import Limits, Reason
@@ -168,17 +168,31 @@ class Recorder:
             position = self._position(tags, step, Level.BATCH, when)
             self.handle.send_record(records.Summary(event, **position._asdict()))
 
+    def _walk(self, what: str) -> JsonWalk:
+        on_cut = partial(self.handle.drop, Reason.NESTED_TOO_DEEP, f"a part of {what}")
+        return JsonWalk(self.limits, on_cut, self.limits.record.value)
+
+    def _settings(self, what: str, values: Mapping[Any, Any]) -> dict[str, Any] | None:
+        """Plain JSON without secrets, or None if it is too large. Every config passes here."""
+        try:
+            settings: dict[str, Any] = redact(self._walk(what).plain(values))
+        except TooLarge:
+            self.handle.refuse_large(what)
+            return None
+        return settings
+
     def table(self, tag: str, columns: Any, rows: Any, step: object, level: object) -> None:
         if not self.tags.admit(tag):
             return
         try:
-            table = read_table(columns, rows, self.limits, partial(self._within_text_limit, tag))
+            cut_text = partial(self._within_text_limit, tag)
+            table = read_table(columns, rows, self.limits, self._walk(quoted(tag)), cut_text)
+        except TooLarge:
+            self.handle.refuse_large(quoted(tag))
+            return
         except Exception as error:  # it is no table, or the caller's own generator failed
             reraise_if_from_signal_handler(error)
             self.handle.drop(Reason.UNSUPPORTED_VALUE, quoted(tag), f"cannot read the table: {error!r}"[:300])
-            return
-        if table is None:
-            self.handle.refuse_large(quoted(tag))
             return
         position = self._position([tag], step, level)
         self.handle.send_record(records.Table(tag, *table, self._shown_as(tag), **position._asdict()))
@@ -220,8 +234,8 @@ class Recorder:
 
     def describe(self, key: str, values: Mapping[str, Any]) -> None:
         """Set one part of the run's `about`."""
-        plain = redact(to_json(values, self.limits.nesting.value))
-        self.handle.send_record(records.About(key, plain, time=time()))
+        if (plain := self._settings(f"the run's {key}", values)) is not None:
+            self.handle.send_record(records.About(key, plain, time=time()))
 
     def add_losses(self, prefix: str, components: object, weight: object, total: object) -> None:
         head = f"{prefix}loss/"
@@ -312,11 +326,8 @@ class Recorder:
         if (mapping := as_mapping(config)) is None:
             self._skip("update_config()", config, CONFIG_KINDS)
             return
-        values = to_json(mapping, self.limits.nesting.value)
-        if least_bytes(values) > self.limits.record.value:
-            self.handle.refuse_large("update_config()")  # before it is encoded, or spoils the hparams
+        if (values := self._settings("the config", mapping)) is None:
             return
-        values = redact(values)  # every config passes here, whichever adapter it came from
         self.config.update(values)
         self.handle.send_record(records.Config(values, time=time()))
         self._hparams_due = self.handle.settings.rank == 0 and self.handle.settings.is_trainer

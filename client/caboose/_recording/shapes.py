@@ -21,6 +21,7 @@ pack_time_and_step = Struct(f"{_LITTLE_ENDIAN}dq").pack
 
 Keys = tuple[Any, ...]  # a dict's keys, and after them the `Keys` of each dict inside it with its place
 _MOST_DEPTH = 100  # no limit on nesting can be set higher, so a dict that contains itself ends here
+_MOST_NUMBERS = 100_000  # and one that holds another twice at every level ends here
 
 
 class Shape:
@@ -48,7 +49,7 @@ class Shape:
 
 def gather(values: dict[Any, Any], numbers: list[Any], depth: int = 0) -> Keys | None:
     """Append the dict's numbers in the order of their tags. None if some value needs a closer look."""
-    keys = tuple(values)
+    inside: list[Any] = []
     for value in values.values():
         kind = type(value)
         if kind in PLAIN_NUMBERS:
@@ -57,14 +58,13 @@ def gather(values: dict[Any, Any], numbers: list[Any], depth: int = 0) -> Keys |
             if not value.is_cpu:  # reading it would wait for its device
                 return None
             numbers.append(value.item())
-        elif kind is dict and depth < _MOST_DEPTH:
-            start = len(numbers)
+        elif kind is dict and depth < _MOST_DEPTH and (start := len(numbers)) < _MOST_NUMBERS:
             if not (inner := gather(value, numbers, depth + 1)):
                 return None
-            keys += (_INSIDE, start, inner)
+            inside += (_INSIDE, start, inner)
         else:
             return None
-    return keys
+    return (*values, *inside) if inside else tuple(values)
 
 
 _INSIDE = object()  # no caller's key equals it

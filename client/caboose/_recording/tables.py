@@ -3,26 +3,37 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from caboose._recording.values import fields_of, least_bytes, to_json
+from msgspec import Raw, json
+
+from caboose._recording.values import JsonWalk, TooLarge, fields_of
 from caboose._shared.limits import Limits
+from caboose._shared.numbers import json_number
 from caboose._shared.text import start_of, to_text
+
+_CELLS_A_BLOCK = 1 << 14
 
 
 def read_table(
-    columns: Any, rows: Any, limits: Limits, cut: Callable[[str], str]
-) -> tuple[list[str], list[list[Any]]] | None:
-    """The columns' names and the cells, or None as soon as the table is known to be past the record limit.
+    columns: Any, rows: Any, limits: Limits, walk: JsonWalk, cut: Callable[[str], str]
+) -> tuple[list[str], Any]:
+    """The columns' names, and the rows as lists or as encoded JSON.
 
-    Raises an error that names the cause if the arguments make no table.
+    Raises TooLarge as soon as the table is known to be past the record limit, and an error that names
+    the cause if the arguments make no table.
     """
     if rows is None:  # a table that names its own columns may be given alone
         columns, rows = None, columns
     if not _is_sequence(rows):
         raise TypeError(f"expected rows, columns by name or a data frame, got {type(rows).__name__}")
     keys = None if columns is None else [columns] if isinstance(columns, str) else list(columns)
+    if 2 * _cell_count(rows, keys) > limits.record.value:  # each takes a character and a comma at least
+        raise TooLarge
+    if keys and _is_array_of_numbers(rows) and rows.shape[1] == len(keys):
+        return [to_text(key) for key in keys], _encoded(rows, walk)
     if keys is None and hasattr(type(rows), "itertuples"):
         rows = _with_labels(rows)
     elif keys and len(keys) == 2 and _is_pairs(rows, keys):
@@ -35,15 +46,47 @@ def read_table(
         if keys is None:
             keys, rows = _keys_of_first_row(rows)
         rows = _in_column_order(keys, rows)
-    cells = _cells_of(rows, limits, cut)
+    cells = [_cells_of(row, limits, walk, cut) for row in rows]
     if cells and all(len(row) != len(keys) for row in cells):
         raise ValueError(f"it has {len(keys)} columns, but its rows have {len(cells[0])} cells")
-    return None if cells is None else ([to_text(key) for key in keys], cells)
+    return [to_text(key) for key in keys], cells
 
 
 def _is_sequence(value: object) -> bool:
     is_one_value = isinstance(value, (str, bytes)) or getattr(value, "ndim", None) == 0
     return not is_one_value and (isinstance(value, Iterable) or hasattr(type(value), "__getitem__"))
+
+
+def _cell_count(table: Any, keys: list[Any] | None) -> int:
+    """How many it has at least, as far as that shows without reading it."""
+    if isinstance(table, Mapping):
+        first = next(iter(table.values()), None)
+        height, width = operator.length_hint(first) if _is_sequence(first) else 0, len(table)
+    else:
+        height, shape = operator.length_hint(table), list(getattr(table, "shape", ()))
+        has_named_cells = type(table) is list and table and type(table[0]) is dict
+        width = len(table[0]) if has_named_cells else shape[1] if len(shape) > 1 else 1
+    return height * (width if keys is None else len(keys))
+
+
+def _is_array_of_numbers(table: Any) -> bool:
+    """NumPy's, or a tensor, whose type of element has no `kind`."""
+    if getattr(table, "ndim", None) != 2 or not hasattr(table, "tolist"):
+        return False
+    corner = [type(cell) for row in table[:1, :1].tolist() for cell in row]  # a long double stays NumPy's
+    return getattr(table.dtype, "kind", "f") in "biuf" and corner in ([bool], [int], [float])
+
+
+def _encoded(array: Any, walk: JsonWalk) -> Raw:
+    """A block at a time, so that an array past the limit costs no more than one at the limit."""
+    height, blocks = max(_CELLS_A_BLOCK // array.shape[1], 1), []
+    for start in range(0, len(array), height):
+        rows = array[start : start + height].tolist()
+        if b"null" in (block := json.encode(rows)):  # which is how a number that is not finite is encoded
+            block = json.encode([[cell and json_number(cell) for cell in row] for row in rows])
+        walk.spend(len(block) - 1)
+        blocks.append(block[1:-1])
+    return Raw(b"[%b]" % b",".join(blocks))
 
 
 def _with_labels(frame: Any) -> Any:
@@ -132,16 +175,15 @@ def _in_column_order(keys: list[Any], rows: Iterable[Any]) -> Iterator[Iterable[
         raise ValueError("no row has a cell under any of the columns' names")
 
 
-def _cells_of(rows: Iterable[Any], limits: Limits, cut: Callable[[str], str]) -> list[list[Any]] | None:
-    table, size = [], 0
-    for row in rows:
-        cells, size = [], size + 3
-        for given in row:
-            cell = to_json(start_of(given, limits.text.value), limits.nesting.value)
-            cells.append(cut(cell) if type(cell) is str else cell)
-            if (size := size + least_bytes(cells[-1])) > limits.record.value:
-                return None
-        if size > limits.record.value:
-            return None
-        table.append(cells)
-    return table
+def _cells_of(row: Iterable[Any], limits: Limits, walk: JsonWalk, cut: Callable[[str], str]) -> list[Any]:
+    is_short = type(row) in (list, tuple) and operator.length_hint(row) <= _CELLS_A_BLOCK
+    if is_short and all(type(cell) in (float, int) and -1e300 < cell < 1e300 for cell in row):
+        walk.spend(len(json.encode(row)))  # JSON holds these as they are
+        return list(row)
+    cells = []
+    walk.spend(2)
+    for given in row:
+        cell = walk.plain(start_of(given, limits.text.value))
+        cells.append(cut(cell) if type(cell) is str else cell)
+        walk.spend(1)
+    return cells

@@ -7,7 +7,7 @@ from typing import Any
 
 from caboose._recording import shapes
 from caboose._recording.shapes import Shape
-from caboose._recording.values import items_of
+from caboose._recording.values import Nesting, items_of
 from caboose._shared.guard import reraise_if_from_signal_handler
 from caboose._shared.limits import Limits, Reason
 from caboose._shared.numbers import PLAIN_NUMBERS
@@ -34,21 +34,29 @@ class TagRegistry:
         self._cached_tags = 0
 
     def flatten(
-        self, prefix: str, values: Mapping[Any, Any], parents: tuple[int, ...] = ()
+        self,
+        prefix: str,
+        values: Mapping[Any, Any],
+        parents: tuple[int, ...] = (),
+        nesting: Nesting | None = None,
+        outermost: str = "",
     ) -> Iterator[tuple[str, Any]]:
         parents = (*parents, id(values))
         for key, value in items_of(values):
             tag = prefix + (key if type(key) is str and key.isascii() else to_text(key))
-            if type(value) is float or not isinstance(value, Mapping):
+            # All that is under a key that is too long is refused as one.
+            if type(value) is float or not isinstance(value, Mapping) or len(tag) > self._limits.tag.value:
                 if self.admit(tag):
                     yield tag, value
-            elif id(value) in parents:
+                continue
+            nesting = nesting or Nesting(self._limits)
+            if id(value) in parents:
                 self._handle.drop(Reason.UNSUPPORTED_VALUE, quoted(tag), "the mapping contains itself")
-            elif len(parents) >= self._limits.nesting.value:
-                why = f"it is nested too deep ({self._limits.nesting})"
-                self._handle.drop(Reason.NESTED_TOO_DEEP, quoted(tag), why)
+            elif problem := nesting.problem(value, len(value), len(parents)):
+                what = f"a part of {quoted(outermost or tag)}"  # one warning, for there can be thousands
+                self._handle.drop(Reason.NESTED_TOO_DEEP, what, "it is {} ({})".format(*problem))
             else:
-                yield from self.flatten(f"{tag}/", value, parents)
+                yield from self.flatten(f"{tag}/", value, parents, nesting, outermost or tag)
 
     def admit(self, tag: str) -> bool:
         if tag in self._admitted:

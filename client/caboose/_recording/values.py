@@ -2,22 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, MutableSequence
+import math
+from collections.abc import Callable, Mapping, MutableSequence
 from typing import Any
 
-from caboose._shared.guard import reraise_if_from_signal_handler
-from caboose._shared.numbers import json_number, python_number
+from msgspec import json
+
+from caboose._shared.guard import reraise_if_from_signal_handler, warn_once
+from caboose._shared.limits import Limits
+from caboose._shared.numbers import PLAIN_NUMBERS, json_number, python_number
 from caboose._shared.text import to_text
-
-
-def least_bytes(plain: Any) -> int:
-    """A lower bound on the encoded size of a result of `to_json`."""
-    if isinstance(plain, dict):
-        return sum(len(key) + 3 + least_bytes(item) for key, item in plain.items())
-    if isinstance(plain, list):
-        return 1 + sum(map(least_bytes, plain))
-    return len(plain) + 2 if isinstance(plain, str) else 1
-
 
 CONFIG_KINDS = "a mapping, a namespace, or an object with fields such as a dataclass"
 
@@ -83,32 +77,109 @@ def _item(container: Any, key: object) -> Any:
         return Unreadable(error)
 
 
-def to_json(value: Any, depth: int, parents: tuple[int, ...] = ()) -> Any:
-    """A setting or a table's cell as plain JSON. What JSON has no form for becomes its `str`."""
-    if value is None or type(value) is bool:
-        return value
-    if isinstance(value, str):
-        return to_text(value)
-    if type(value).__name__ == "NAType":  # pandas' missing value
+class TooLarge(Exception):
+    """What has been read so far is already past the record limit."""
+
+
+class Nesting:
+    """Decides which mappings and lists inside one value are read.
+
+    A value that holds one dict twice at each level is small in memory, and doubles with each level when it is
+    written out. So what is met again counts against a limit.
+    """
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._seen: dict[int, object] = {}  # it keeps them alive, so that no id is used again
+        self._repeated = 0
+
+    def problem(self, container: object, items: int, depth: int) -> tuple[str, str] | None:
+        """What is wrong with reading it, and the limit that says so."""
+        if depth >= self._limits.nesting.value:
+            return "nested too deep", str(self._limits.nesting)
+        if items and id(container) in self._seen:
+            if self._repeated >= self._limits.repeats.value:
+                return "repeated too often", str(self._limits.repeats)
+            self._repeated += items
+        self._seen[id(container)] = container
         return None
-    try:
-        mapping = fields_of(value)
-    except Exception as error:
-        return str(Unreadable(error))
-    if mapping is not None or isinstance(value, (MutableSequence, tuple, set, frozenset)):
-        if id(value) in parents or len(parents) >= depth:
-            return "<cycle>" if id(value) in parents else "<nested too deep>"
+
+
+class JsonWalk:
+    """Makes plain JSON of the values of one record. What JSON has no form for becomes its `str`.
+
+    `on_cut` is told why, the first time that a part is replaced by a note.
+    """
+
+    def __init__(self, limits: Limits, on_cut: Callable[[str], None], room: float) -> None:
+        self._limits = limits
+        self._on_cut = on_cut
+        self._has_cut = False
+        self._room = room
+
+    def spend(self, size: int) -> None:
+        """Count bytes that the encoded record will have. Raises TooLarge."""
+        self._room -= size
+        if self._room < 0:
+            raise TooLarge
+
+    def plain(self, value: Any, nesting: Nesting | None = None, parents: tuple[int, ...] = ()) -> Any:
+        """Raises TooLarge."""
+        if type(value) in PLAIN_NUMBERS or value is None or isinstance(value, (str, bytes)):
+            return self._single(value)
+        try:
+            mapping = fields_of(value)
+        except Exception as error:
+            return self._single(Unreadable(error))
+        if mapping is None and not isinstance(value, (MutableSequence, tuple, set, frozenset)):
+            return self._single(value)
+        if id(value) in parents:
+            return self._single("<cycle>")
+        nesting, size = nesting or Nesting(self._limits), len(value if mapping is None else mapping)
+        if problem := nesting.problem(value, size, len(parents)):
+            return self._note_of_cut(*problem)
+        if 2 * size > self._room:  # each item takes a character and a comma at least
+            raise TooLarge
+        self.spend(size + 1)
         parents = (*parents, id(value))
-        if mapping is None:
-            is_lazy = isinstance(value, MutableSequence) and type(value) is not list  # as OmegaConf's are
-            items = (_item(value, index) for index in range(len(value))) if is_lazy else value
-            plain = [to_json(item, depth, parents) for item in items]
-            # A set's order differs from one process to the next, and must not pass for a change of settings.
-            return sorted(plain, key=str) if isinstance(value, (set, frozenset)) else plain
-        return {to_text(key): to_json(item, depth, parents) for key, item in items_of(mapping)}
-    number = python_number(value)
-    if isinstance(number, float):
-        return json_number(float(number))
-    if isinstance(number, int) and number.bit_length() < 1024:
-        return number if isinstance(number, bool) else int(number)
-    return to_text(value)
+        if mapping is not None:
+            return {self._text(key): self.plain(item, nesting, parents) for key, item in items_of(mapping)}
+        is_lazy = isinstance(value, MutableSequence) and type(value) is not list  # as OmegaConf's are
+        items = (_item(value, index) for index in range(size)) if is_lazy else value
+        plain = [self.plain(item, nesting, parents) for item in items]
+        # A set's order differs from one process to the next, and must not pass for a change of settings.
+        return sorted(plain, key=str) if isinstance(value, (set, frozenset)) else plain
+
+    def _note_of_cut(self, problem: str, limit: str) -> str:
+        if not self._has_cut:
+            self._has_cut = True
+            self._on_cut(f"it is {problem} ({limit})")
+        return self._text(f"<{problem}>")
+
+    def _single(self, value: Any) -> Any:
+        if value is None or type(value).__name__ == "NAType":  # pandas' missing value
+            return None
+        number = python_number(value)
+        if isinstance(number, float):
+            number = json_number(float(number))
+        elif not isinstance(number, int) or number.bit_length() >= 1024:
+            return self._text(value)
+        elif not isinstance(number, bool):
+            number = int(number)
+        self.spend(len(json.encode(number)))
+        return number
+
+    def _text(self, value: object) -> str:
+        if isinstance(value, (str, bytes)) and len(value) > self._room:  # before it is copied
+            raise TooLarge
+        self.spend(len(text := to_text(value)) + 2)
+        return text
+
+
+def to_json(value: Any, depth: int) -> Any:
+    """For an adapter that needs settings as plain JSON before it records them."""
+    limits = Limits()
+    limits.nesting.value = depth
+    return JsonWalk(
+        limits, lambda why: warn_once(why, f"skipping a part of a config: {why}"), math.inf
+    ).plain(value)

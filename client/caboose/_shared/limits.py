@@ -59,4 +59,5 @@ class Limits:
         self.text = Limit("CABOOSE_TEXT_LIMIT", 1 << 20)
         self.tag = Limit("CABOOSE_TAG_LIMIT", 1 << 10)
         self.nesting = Limit("CABOOSE_NESTING_LIMIT", 16, most=100)
+        self.repeats = Limit("CABOOSE_REPEAT_LIMIT", 20_000)
         self.tag_count = Limit("CABOOSE_TAG_COUNT_LIMIT", 100_000)

@@ -17,7 +17,7 @@ def to_text(value: object) -> str:
 
 def start_of(value: object, limit: int) -> object:
     """Enough of a text for `cut`, so that the rest is never copied."""
-    return value[: limit + 1] if type(value) is str else value
+    return value[: limit + 1] if type(value) is str or type(value) is bytes else value
 
 
 def cut(text: str, limit: int) -> str:

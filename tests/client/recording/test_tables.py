@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import importlib
+import sys
 
 import numpy as np
 import pytest
@@ -67,6 +68,32 @@ def test_arrays_named_tuples_one_row_and_no_rows_are_tables():
     assert logged(["word", "n"], dict(ROWS)) == (["word", "n"], ROWS)
     assert logged("a", np.arange(2)) == (["a"], [[0], [1]])
     assert logged(["a"], []) == logged(["a"], {}) == (["a"], [])
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.float16, float, np.longdouble, object])
+def test_an_array_gives_what_its_rows_give(dtype):
+    array = np.arange(18_000).reshape(-1, 3).astype(dtype)
+    if array.dtype.kind == "f":
+        array[-1] = np.nan, -np.inf, -0.0
+    assert logged(range(3), array) == logged(range(3), list(array))
+
+
+def calls_to_log(*arguments):
+    calls = []
+    with MemoryRun() as run:
+        sys.setprofile(lambda *_: calls.append(None))
+        run.log_table("t", *arguments, step=0)
+        sys.setprofile(None)
+    return len(calls), run.dropped
+
+
+def test_an_array_costs_no_call_for_a_row_and_a_table_past_the_limit_is_not_read():
+    calls, dropped = calls_to_log(range(10), np.ones((10_000, 10)))
+    assert calls < 2000 and not dropped
+    array = np.broadcast_to(1.0, (10**6, 10))
+    for table in (range(10), array), (dict(enumerate(array.T)),), ([dict.fromkeys(range(10), 1)] * 10**6,):
+        calls, dropped = calls_to_log(*table)
+        assert calls < 2000 and dropped == {"record_too_large": 1}
 
 
 @pytest.mark.parametrize(

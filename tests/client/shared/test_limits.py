@@ -1,5 +1,6 @@
 """Each limit refuses what is past it, counts that, and names itself."""
 
+import functools
 import itertools
 
 import psutil
@@ -34,6 +35,24 @@ def test_nesting_beyond_sixteen_is_skipped(run, stored, refused):
     run.log(nested(17), step=1)
     assert stored(run) == {"/".join("k" * 16): [(0, 1)]}
     refused(run, "nested_too_deep", "CABOOSE_NESTING_LIMIT=16")
+
+
+def test_what_is_repeated_at_every_level_is_cut_and_its_neighbours_are_kept(run, stored, report, warnings):
+    twice = functools.reduce(lambda inner, _: {"a": inner, "b": inner}, range(40), 1.0)
+    shared = {"betas": [0.9, 0.99]}
+    run.update_config({"first": shared, "second": shared, "twice": twice, "lr": 0.1})
+    run.log({"twice": twice, "loss": 1.0}, step=0)
+
+    config = report(run)["config"]
+    assert config["lr"] == 0.1 and config["first"] == config["second"] == shared
+    assert config["twice"]["b"] == "<repeated too often>" and stored(run) == {"loss": [(0, 1)]}
+    of_config, of_log = warnings()
+    assert "a part of the config" in of_config and "a part of 'twice'" in of_log
+
+
+def test_a_shallow_value_with_too_many_repeats_names_that_limit(run, refused):
+    run.update_config({"grid": [[[0] * 100] * 100] * 100})
+    refused(run, "nested_too_deep", "CABOOSE_REPEAT_LIMIT=20000")
 
 
 def test_text_over_a_mebibyte_is_cut_visibly_between_characters(run, stored, refused):
