@@ -7,8 +7,8 @@ from typing import Any
 
 from caboose_sidecar.index.series_ids import KINDS_OF_SERIES
 from caboose_sidecar.query import listed_runs, runs
-from caboose_sidecar.query.attempts.guess import Verdict
-from caboose_sidecar.query.attempts.history import Attempt, History
+from caboose_sidecar.query.attempts.history import History
+from caboose_sidecar.query.attempts.judging import Attempt
 from caboose_sidecar.query.catalog import RunView
 from caboose_sidecar.query.listed_runs import ListedRun, TagSummary
 from caboose_sidecar.query.states import Liveness
@@ -63,7 +63,7 @@ def launch_report(history: History, attempt: Attempt, liveness: Liveness) -> Lau
         commit=git.get("commit") if isinstance(git, dict) else None,
         resumed_at=attempt.resumed_at,
         is_guess=not attempt.is_declared,
-        has_trained=attempt.verdict not in (Verdict.NOT_YET, Verdict.APART),
+        has_trained=attempt.has_trained,
         parent=runs.parent_report(attempt.parent),
         config=launch.config,
     )

@@ -9,7 +9,6 @@ from msgspec import json
 from caboose._shared.protocol import Recap
 from caboose._shared.records import CONSOLE_TAG, MESSAGES_TAG
 from caboose_sidecar.index.database import Index
-from caboose_sidecar.query.attempts.guess import Verdict
 from caboose_sidecar.query.attempts.history import History
 from caboose_sidecar.query.catalog import NotFound, RunView
 from caboose_sidecar.query.states import LIVE_STATES, Liveness
@@ -21,7 +20,7 @@ _LONGEST_TEXT = 4096
 
 def _last_step(history: History) -> int | None:
     """An attempt that has not trained leaves the run where it was."""
-    trained = [each for each in history.shown if each.verdict not in (Verdict.NOT_YET, Verdict.APART)]
+    trained = [each for each in history.shown if each.has_trained]
     for attempt in reversed(trained):
         if steps := [each.step for each in attempt.launch.ranks.values() if each.step is not None]:
             return max(steps)

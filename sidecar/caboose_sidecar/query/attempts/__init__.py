@@ -2,6 +2,6 @@
 
 openings  groups a rank's streams by the `init` that opened them
 launches  groups the ranks' openings into launches
-guess     says what a launch was, if its user has not
+judging   says what a launch was: as it has declared, or else by the `guess`
 history   puts these together: the attempts, and whose points and config stand
 """

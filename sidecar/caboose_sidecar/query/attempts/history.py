@@ -5,8 +5,6 @@ from __future__ import annotations
 import bisect
 import functools
 import sqlite3
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -14,32 +12,14 @@ from caboose._shared.records import Exit, Parent, Role
 from caboose_sidecar.index import tracks
 from caboose_sidecar.index.stream_summary import StreamSummary
 from caboose_sidecar.index.tracks import Track
-from caboose_sidecar.query.attempts.guess import LaunchFacts, RunSoFar, Verdict, changes_settings, guess
-from caboose_sidecar.query.attempts.launches import Launch, launches
+from caboose_sidecar.query.attempts.guess import RunSoFar, Verdict, changes_settings
+from caboose_sidecar.query.attempts.judging import Attempt, judge
+from caboose_sidecar.query.attempts.launches import Launch, TracksOfRank, launches
 from caboose_sidecar.query.attempts.openings import Opening, openings, start_of, streams_of
 
 Streams = dict[int, dict[str, StreamSummary]]  # by rank, the oldest first
-_TracksOfRank = Callable[[int], Mapping[str, list[tuple[str, Track]]]]
 _MOST_KEPT = 16
 _kept: dict[tuple[Any, ...], tuple[object, History]] = {}
-
-
-@dataclass(eq=False)
-class Attempt:
-    """A launch that has done more than add results. They count from 1."""
-
-    number: int
-    launch: Launch
-    verdict: Verdict
-    is_declared: bool  # so the verdict is no guess
-    overlaps: bool = False
-    parent: Parent | None = None  # whose points it has inherited
-    resumed_at: int | None = None  # the step that it named, or else its first
-    kept_step: int | None = None  # the last that it leaves of the attempts before
-
-    @property
-    def starts_over(self) -> bool:
-        return self.verdict is Verdict.STARTS_OVER
 
 
 def history_of(db: sqlite3.Connection, directories: dict[int, str], until: int | None = None) -> History:
@@ -64,7 +44,7 @@ def history_of(db: sqlite3.Connection, directories: dict[int, str], until: int |
 
 class History:
     def __init__(
-        self, directories: dict[int, str], streams: Streams, known: Streams, tracks_of: _TracksOfRank
+        self, directories: dict[int, str], streams: Streams, known: Streams, tracks_of: TracksOfRank
     ) -> None:
         self.directories, self.streams = directories, streams
         self.known = known  # with the streams of later attempts, for a run as it once stood
@@ -74,31 +54,16 @@ class History:
         self.results_since = 0  # a tag that no attempt from this number on has logged is of other settings
         self.hiding: dict[int, list[tuple[Opening, Launch]]] = {rank: [] for rank in streams}
         self._numbers: dict[tuple[int, int], int] = {}  # by rank and `opened`
-        self._inherited = {
-            (rank, each.opened): stream
-            for rank, of_rank in streams.items()
-            for stream, each in of_rank.items()
-            if each.role is Role.INHERITED
-        }
         found, run = launches({rank: openings(each) for rank, each in streams.items()}), RunSoFar()
         for launch in found:
             # Listing many runs of one launch each must read no tracks.
-            run = self._add(launch, self._tracks(launch, tracks_of) if len(found) > 1 else {}, run)
-
-    def _tracks(self, launch: Launch, tracks_of: _TracksOfRank) -> dict[str, Track]:
-        """By tag, of the ranks up to the first that has a curve. All ranks start over together."""
-        found: dict[str, Track] = {}
-        for rank, of_rank in sorted(launch.openings.items()):
-            streams = [stream for each in of_rank for stream in each.streams]
-            streams += [self._inherited.get((rank, each.latest.opened), "") for each in of_rank]
-            own = (each for stream in streams for each in tracks_of(rank).get(stream, ()))
-            found = dict(sorted(own, key=lambda each: (each[1].is_curve, -each[1].first_time))) | found
-            if any(each.is_curve for each in found.values()):
-                break
-        return found
+            run = self._add(launch, launch.tracks(tracks_of) if len(found) > 1 else {}, run)
 
     def _add(self, launch: Launch, own: dict[str, Track], run: RunSoFar) -> RunSoFar:
-        attempt, config = self._judge(launch, own, run), launch.config
+        attempt, config = (
+            judge(len(self.attempts) + 1, launch, own, run, self.latest, self.parent),
+            launch.config,
+        )
         verdict, is_changed = attempt.verdict, changes_settings(config, run)
         if verdict is not Verdict.ADDS:
             self.attempts.append(attempt)
@@ -112,7 +77,7 @@ class History:
             launch.survivors = {}  # they belong to another job
         if verdict is Verdict.STARTS_OVER:
             self.shown, self.configured, run = [], None, RunSoFar()
-        elif verdict is Verdict.CONTINUES and is_changed and not _says_resume(launch):
+        elif verdict is Verdict.CONTINUES and is_changed and not launch.says_resume:
             self.results_since = attempt.number
         self.shown.append(attempt)
         if verdict is not Verdict.APART:
@@ -121,44 +86,6 @@ class History:
             run.has_results |= launch.has_logged or attempt.parent is not None
             run.take(own)
         return run
-
-    def _judge(self, launch: Launch, own: dict[str, Track], run: RunSoFar) -> Attempt:
-        """What the launch has said comes first, and the guess after it."""
-        hellos, everyone = launch.hellos, launch.all_openings
-        attempt = Attempt(len(self.attempts) + 1, launch, Verdict.CONTINUES, is_declared=True)
-        asked = next((each.parent for each in hellos if each.parent), None)
-        starts_over = any(each.resume is False for each in hellos)
-        inherits = any(
-            (rank, each.latest.opened) in self._inherited
-            for rank, of_rank in launch.openings.items()
-            for each in of_rank
-        )
-        if inherits and (starts_over or asked != self.parent):
-            attempt.parent, starts_over = asked, True
-        if starts_over or not self.attempts:
-            attempt.verdict = Verdict.STARTS_OVER if self.attempts else Verdict.CONTINUES
-        elif _says_resume(launch) or (asked and asked == self.parent):
-            attempt.verdict = (
-                Verdict.CONTINUES if any(each.is_under_way for each in everyone) else Verdict.NOT_YET
-            )
-        else:
-            before = self.latest.launch.ranks if self.latest else {}
-            attempt.is_declared = False
-            attempt.overlaps = not any(each.says_how_it_begins for each in everyone) and any(
-                rank in before and before[rank].alive_at(each[0].start)
-                for rank, each in launch.openings.items()
-            )
-            attempt.verdict = guess(_facts(launch, own, attempt.overlaps), run)
-        said = next((each.resume_step for each in hellos if each.resume_step is not None), None)
-        if said is not None and not attempt.starts_over:
-            attempt.resumed_at = attempt.kept_step = said
-        elif self.attempts and attempt.verdict is Verdict.CONTINUES:
-            # A warm-up or a one-off may come again from step 0, so the loss tells best.
-            main = [own[tag] for tag in run.losses or run.first_curves if tag in own]
-            if curves := main or [each for each in own.values() if each.is_curve]:
-                attempt.resumed_at = min(curves, key=lambda each: each.first_time).first_step
-                attempt.kept_step = attempt.resumed_at - 1
-        return attempt
 
     @property
     def latest(self) -> Attempt | None:
@@ -294,22 +221,3 @@ class History:
         )
         withdrawn = {each.opened for each in streams if each.goodbye and each.goodbye.withdrawn}
         return bool(withdrawn) and all(each.opened in withdrawn for each in streams)
-
-
-def _says_resume(launch: Launch) -> bool:
-    return any(each.resume or (each.resume_step or 0) > 0 for each in launch.hellos)
-
-
-def _facts(launch: Launch, own: dict[str, Track], overlaps: bool) -> LaunchFacts:
-    everyone, streams = launch.all_openings, launch.streams
-    ends = (each.latest.goodbye for each in everyone)
-    return LaunchFacts(
-        config=launch.config,
-        tracks=own,
-        has_logged=launch.has_logged,
-        reports_progress=any(each.position.of_progress is not None for each in streams),
-        from_start=any(each.from_start for each in streams),
-        is_writer=all(each.is_writer for each in everyone),
-        overlaps=overlaps,
-        has_finished=all(end and end.state == "finished" for end in ends),
-    )

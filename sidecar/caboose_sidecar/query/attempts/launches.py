@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from caboose._shared.records import Hello
 from caboose_sidecar.index.stream_summary import StreamSummary
+from caboose_sidecar.index.tracks import Track
 from caboose_sidecar.query.attempts.openings import Opening
+
+TracksOfRank = Callable[[int], Mapping[str, list[tuple[str, Track]]]]  # by stream, each with its tag
 
 
 @dataclass(eq=False)
@@ -47,6 +51,21 @@ class Launch:
         """That of the lowest rank that has one."""
         openings = (each for rank in sorted(self.openings) for each in reversed(self.openings[rank]))
         return next(filter(None, (each.config for each in openings)), {})
+
+    @property
+    def says_resume(self) -> bool:
+        return any(each.resume or (each.resume_step or 0) > 0 for each in self.hellos)
+
+    def tracks(self, tracks_of: TracksOfRank) -> dict[str, Track]:
+        """By tag, of the ranks up to the first that has a curve. All ranks start over together."""
+        found: dict[str, Track] = {}
+        for rank, of_rank in sorted(self.openings.items()):
+            streams = (stream for each in of_rank for stream in (*each.streams, each.inherited) if stream)
+            own = (each for stream in streams for each in tracks_of(rank).get(stream, ()))
+            found = dict(sorted(own, key=lambda each: (each[1].is_curve, -each[1].first_time))) | found
+            if any(each.is_curve for each in found.values()):
+                break
+        return found
 
     def about(self, key: str) -> dict[str, Any]:
         """The lowest rank's word counts."""

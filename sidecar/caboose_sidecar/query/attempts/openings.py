@@ -26,6 +26,7 @@ class Opening:
 
     start: int
     streams: dict[str, StreamSummary] = field(default_factory=dict)  # the oldest first
+    inherited: str | None = None  # the stream of what it has copied from a parent
 
     @property
     def latest(self) -> StreamSummary:
@@ -117,4 +118,7 @@ def openings(streams: dict[str, StreamSummary]) -> list[Opening]:
     for stream, summary in streams.items():
         if summary.role is Role.TRAINER:
             found.setdefault(summary.opened, Opening(start_of(summary))).streams[stream] = summary
+    for stream, summary in streams.items():
+        if summary.role is Role.INHERITED and summary.opened in found:
+            found[summary.opened].inherited = stream
     return list(found.values())

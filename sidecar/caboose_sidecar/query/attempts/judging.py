@@ -1,0 +1,93 @@
+"""Judges one launch against the attempts before it. What it has said comes first, then the guess."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from caboose._shared.records import Parent
+from caboose_sidecar.index.tracks import Track
+from caboose_sidecar.query.attempts.guess import LaunchFacts, RunSoFar, Verdict, guess
+from caboose_sidecar.query.attempts.launches import Launch
+
+
+@dataclass(eq=False)
+class Attempt:
+    """A launch that has done more than add results. They count from 1."""
+
+    number: int
+    launch: Launch
+    verdict: Verdict
+    is_declared: bool  # so the verdict is no guess
+    overlaps: bool = False
+    parent: Parent | None = None  # whose points it has inherited
+    resumed_at: int | None = None  # the step that it named, or else its first
+    kept_step: int | None = None  # the last that it leaves of the attempts before
+
+    @property
+    def starts_over(self) -> bool:
+        return self.verdict is Verdict.STARTS_OVER
+
+    @property
+    def has_trained(self) -> bool:
+        return self.verdict not in (Verdict.NOT_YET, Verdict.APART)
+
+
+def judge(
+    number: int,
+    launch: Launch,
+    own: dict[str, Track],
+    run: RunSoFar,
+    last: Attempt | None,
+    parent: Parent | None,
+) -> Attempt:
+    """`own` has the launch's tracks by tag, and `parent` is the run's so far."""
+    hellos, everyone = launch.hellos, launch.all_openings
+    attempt = Attempt(number, launch, Verdict.CONTINUES, is_declared=True)
+    asked = next((each.parent for each in hellos if each.parent), None)
+    starts_over = any(each.resume is False for each in hellos)
+    if any(each.inherited for each in everyone) and (starts_over or asked != parent):
+        attempt.parent, starts_over = asked, True
+    if starts_over or last is None:
+        attempt.verdict = Verdict.STARTS_OVER if last else Verdict.CONTINUES
+    elif launch.says_resume or (asked and asked == parent):
+        attempt.verdict = (
+            Verdict.CONTINUES if any(each.is_under_way for each in everyone) else Verdict.NOT_YET
+        )
+    else:
+        attempt.is_declared, attempt.overlaps = False, _overlaps(launch, last.launch)
+        attempt.verdict = guess(_facts(launch, own, attempt.overlaps), run)
+
+    said = next((each.resume_step for each in hellos if each.resume_step is not None), None)
+    if said is not None and not attempt.starts_over:
+        attempt.resumed_at = attempt.kept_step = said
+    elif last and attempt.verdict is Verdict.CONTINUES:
+        # A warm-up or a one-off may come again from step 0, so the loss tells best.
+        main = [own[tag] for tag in run.losses or run.first_curves if tag in own]
+        if curves := main or [each for each in own.values() if each.is_curve]:
+            attempt.resumed_at = min(curves, key=lambda each: each.first_time).first_step
+            attempt.kept_step = attempt.resumed_at - 1
+    return attempt
+
+
+def _overlaps(launch: Launch, last: Launch) -> bool:
+    if any(each.says_how_it_begins for each in launch.all_openings):
+        return False
+    before = last.ranks
+    return any(
+        rank in before and before[rank].alive_at(each[0].start) for rank, each in launch.openings.items()
+    )
+
+
+def _facts(launch: Launch, own: dict[str, Track], overlaps: bool) -> LaunchFacts:
+    everyone, streams = launch.all_openings, launch.streams
+    ends = (each.latest.goodbye for each in everyone)
+    return LaunchFacts(
+        config=launch.config,
+        tracks=own,
+        has_logged=launch.has_logged,
+        reports_progress=any(each.position.of_progress is not None for each in streams),
+        from_start=any(each.from_start for each in streams),
+        is_writer=all(each.is_writer for each in everyone),
+        overlaps=overlaps,
+        has_finished=all(end and end.state == "finished" for end in ends),
+    )
