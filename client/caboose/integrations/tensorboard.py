@@ -20,7 +20,7 @@ from caboose._lifecycle.outcome import outcome_of
 from caboose._recording.values import as_mapping, to_json
 from caboose._run import Run
 from caboose._shared import places
-from caboose._shared.guard import reraise_if_from_signal_handler
+from caboose._shared.guard import reraise_if_from_signal_handler, warn_once
 from caboose._shared.limits import Reason
 from caboose._shared.numbers import to_step
 from caboose._shared.records import Level, Role
@@ -28,27 +28,28 @@ from caboose._shared.redaction import redact
 from caboose._shared.text import to_text
 from caboose.integrations import _hparams
 from caboose.integrations._run_choice import directory_of
+from caboose.integrations._synced_run import synced
 
 __all__ = ["SummaryWriter"]
 
 # Some callers flush at every step, so all of a writer's flushes share an allowance of waiting.
 _FLUSH_SECONDS = 3.0
 _FLUSH_SHARE = 0.005
+_CLOSE_SECONDS = 5.0
+_FIXED_TAGS = ("_hparams_/", "custom_scalars__")  # TensorBoard looks for these by name
 
 
 def _settings_for(log_dir: str, purge_step: object) -> Settings:
     """torch's writer knows no ranks: whichever process makes one, its files land in `log_dir`."""
     usual = resolve_settings("unnamed", rank=0, world_size=1)
     logdir, name = _logdir_and_name(places.real_path(log_dir), usual)
-    resume_step = None
     if purge_step is not None:
         if (step := to_step(purge_step)) is None:
             raise ValueError(f"purge_step must be a whole number, not {purge_step!r}")
-        resume_step = max(step, 0) - 1
+        usual = usual.beginning(step - 1, resume=True) if step > 0 else usual.beginning(resume=False)
     brief = logdir != usual.logdir  # a sweep may have such a log directory, and a daemon, for each trial
-    return structs.replace(
-        usual.beginning(resume_step), logdir=logdir, name=name, brief_daemon=brief, summary_writer=True
-    ).opened_now()
+    settings = structs.replace(usual, logdir=logdir, name=name, brief_daemon=brief, summary_writer=True)
+    return settings.opened_now()
 
 
 def _logdir_and_name(path: str, usual: Settings) -> tuple[str, str]:
@@ -75,6 +76,8 @@ def _whole(step: Any) -> int | None:
 class _FileWriter(torch_board.FileWriter):
     """Where torch's own methods hand over what they have built."""
 
+    prefix = ""  # of every tag
+
     def __init__(self, log_dir: str, run: Run) -> None:
         self._log_dir = log_dir
         self._path = os.path.abspath(log_dir)
@@ -94,10 +97,13 @@ class _FileWriter(torch_board.FileWriter):
         settings = structs.replace(own.in_role(Role.WORKER), name=name)
         return _FileWriter(os.path.join(self._log_dir, directory), Run(settings))
 
+    def for_curve(self, directory: str) -> _FileWriter:
+        return self.beneath(directory)
+
     def add_scalar(self, tag: str, value: Any, step: int | None, walltime: float | None) -> None:
         if isinstance(value, (str, dict)):  # `log` would take these for text and for a scope
             raise TypeError(f"expected one real number, got {type(value).__name__}")
-        step = step if type(step) is int else _whole(step)
+        tag, step = self.prefix + to_text(tag), step if type(step) is int else _whole(step)
         if walltime is None:
             self.run.log({tag: value}, step)
         elif self.run._enabled:
@@ -110,7 +116,10 @@ class _FileWriter(torch_board.FileWriter):
             if value.HasField("simple_value"):
                 self.add_scalar(value.tag, value.simple_value, step, walltime)
             else:
-                self._keep_settings(value)
+                if settings := _hparams.extract_settings(value):
+                    self.configure(settings)
+                if self.prefix and not value.tag.startswith(_FIXED_TAGS):
+                    value.tag = self.prefix + value.tag
                 others.append(value)
         if event.HasField("summary"):
             event = Event(summary={"value": others}) if others else None
@@ -118,10 +127,6 @@ class _FileWriter(torch_board.FileWriter):
             self.run._recorder.summary(
                 [each.tag for each in others], event.SerializeToString(), step, walltime
             )
-
-    def _keep_settings(self, value: Any) -> None:
-        if settings := _hparams.extract_settings(value):
-            self.configure(settings)
 
     def configure(self, settings: dict[str, Any]) -> None:
         """Adds to the config alone, as the caller writes the summaries for TensorBoard."""
@@ -133,11 +138,33 @@ class _FileWriter(torch_board.FileWriter):
     def flush(self) -> None:
         self.run.flush()
 
-    def close(self) -> None:
-        self.run.close()
+    def close(self, timeout: float = _CLOSE_SECONDS) -> None:
+        self.run.close(timeout)
+
+    def note_outcome(self, error: BaseException | None) -> None:
+        self.run._outcome = outcome_of(error)
 
     def reopen(self) -> None:
         """A run reopens when it is next logged to."""
+
+
+class _SyncedFileWriter(_FileWriter):
+    """Writes to the run of `wandb.init(sync_tensorboard=True)`, which outlasts it."""
+
+    def __init__(self, log_dir: str, run: Run, prefix: str) -> None:
+        super().__init__(log_dir, run)
+        self.prefix = prefix
+
+    def for_curve(self, directory: str) -> _FileWriter:
+        return _SyncedFileWriter(
+            os.path.join(self._log_dir, directory), self.run, f"{self.prefix}{directory}/"
+        )
+
+    def close(self, timeout: float = _CLOSE_SECONDS) -> None:
+        self.run.flush(timeout)
+
+    def note_outcome(self, error: BaseException | None) -> None:
+        """The script may handle the error, and go on with the run."""
 
 
 def _never_raising(method: Callable[..., None], name: str) -> Callable[..., None]:
@@ -165,6 +192,7 @@ class SummaryWriter(torch_board.SummaryWriter):
     _flushed_at = 0.0
 
     def _get_file_writer(self) -> _FileWriter:
+        """torch's constructor opens a file through this private method, and no argument can prevent that."""
         if self.file_writer is None:
             self.file_writer = self._closed_writer or self._new_file_writer(os.fspath(self.log_dir))
             self.all_writers = {self.file_writer.get_logdir(): self.file_writer}
@@ -175,6 +203,12 @@ class SummaryWriter(torch_board.SummaryWriter):
         if not settings.disabled:
             with contextlib.suppress(OSError):  # scripts save checkpoints there, counting on this
                 os.makedirs(os.path.expanduser(log_dir), exist_ok=True)
+        if synced.run:
+            if self.purge_step:
+                warn_once(
+                    "purge_step", "purge_step is ignored under sync_tensorboard: give wandb.init resume_from"
+                )
+            return _SyncedFileWriter(log_dir, synced.run, synced.prefix_for(log_dir))
         run = Run(settings)
         run._open(None)
         return _FileWriter(log_dir, run)
@@ -201,7 +235,7 @@ class SummaryWriter(torch_board.SummaryWriter):
             and type(tag) is str
             and walltime is None
         ):
-            writer.run.log({tag: scalar_value}, global_step)  # which needs no guard around it
+            writer.run.log({writer.prefix + tag: scalar_value}, global_step)  # which needs no guard around it
         else:
             self._add_any_scalar(tag, scalar_value, global_step, walltime)
 
@@ -220,16 +254,15 @@ class SummaryWriter(torch_board.SummaryWriter):
         for tag, value in tag_scalar_dict.items():
             directory = f"{main_tag.replace('/', '_')}_{tag}"
             if (path := os.path.join(self.log_dir, directory)) not in self.all_writers:
-                self.all_writers[path] = main.beneath(directory)
+                self.all_writers[path] = main.for_curve(directory)
             self.all_writers[path].add_scalar(main_tag, value, step, walltime)
 
     def add_text(
         self, tag: str, text_string: str, global_step: int | None = None, walltime: float | None = None
     ) -> None:
         if self.run._enabled:
-            self.run._recorder.text(
-                to_text(f"{tag}/text_summary"), text_string, _whole(global_step), Level.BATCH, True, walltime
-            )
+            tag = to_text(f"{self._get_file_writer().prefix}{tag}/text_summary")
+            self.run._recorder.text(tag, text_string, _whole(global_step), Level.BATCH, True, walltime)
 
     def add_hparams(
         self,
@@ -266,19 +299,19 @@ class SummaryWriter(torch_board.SummaryWriter):
         self._flush_allowance = allowance - (self._flushed_at - now)
 
     def close(self) -> None:
-        deadline = time.monotonic() + 5
+        deadline = time.monotonic() + _CLOSE_SECONDS
         self._closed_writer = self._get_file_writer()
         writers = list(self.all_writers.values())
         self.file_writer, self.all_writers = None, {}
         for writer in writers:
-            writer.run.close(0)
+            writer.close(0)
         for writer in writers:
-            writer.run.close(deadline - time.monotonic())
+            writer.close(deadline - time.monotonic())
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        self.run._outcome = outcome_of(error)
+        self._get_file_writer().note_outcome(error)
         self.close()
 
 

@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from torch.utils import tensorboard as torch_board
 
-from caboose.integrations.tensorboard import SummaryWriter
+from caboose.integrations.tensorboard import SummaryWriter, _FileWriter
 from support.lab import LAUNCHER_VARIABLES, PATIENCE, eventually
 from support.tensorboard_readers import each_reader
 
@@ -114,6 +114,18 @@ def test_the_constructor_and_every_method_have_torchs_parameters_and_a_call_here
     }
 
 
+def test_torch_opens_and_writes_files_only_in_the_methods_that_are_replaced():
+    def methods_with(owner, *names):
+        methods = inspect.getmembers(owner, inspect.isfunction)
+        return {name for name, method in methods if set(names) & set(method.__code__.co_names)}
+
+    opening = methods_with(torch_board.SummaryWriter, "FileWriter", "SummaryWriter", "EventFileWriter")
+    assert "_get_file_writer" in opening and opening <= set(vars(SummaryWriter))
+    assert methods_with(torch_board.SummaryWriter, "_get_file_writer") >= {"__init__", "add_video"}
+    writing = methods_with(torch_board.FileWriter, "event_writer")
+    assert "add_event" in writing and writing <= set(vars(_FileWriter))
+
+
 @pytest.mark.parametrize("call", CALLS)
 def test_a_call_writes_what_torchs_writes(place, tmp_path, daemon, call):
     for writer in (torch_board.SummaryWriter(str(tmp_path)), SummaryWriter(place)):
@@ -163,6 +175,10 @@ def test_purge_step_hides_from_that_step_on_and_a_closed_writer_reopens(place, d
     writer.add_scalar("x", 2, 4)
     assert writer.run.close(PATIENCE)
     assert daemon.scalars(place.name, "x") == [(0, 1), (1, 1), (4, 2)]
+    with SummaryWriter(place, purge_step=0) as writer:
+        writer.add_scalar("y", 3, 9)
+    assert writer.run.flush(PATIENCE)
+    assert [tag for tag in daemon.tags(place.name)["scalars"] if "/" not in tag] == ["y"]
 
 
 def test_hparams_of_any_type_and_by_any_way_are_the_config_and_no_file_has_their_secret(place, daemon):

@@ -13,6 +13,8 @@ import json, random
 for seed in range(6):
     draw, seen = random.Random(seed), []
     run = wandb.init(project="p", id=f"seed{seed}", config={"a": 0, "deep": {"x": 1}})
+    run.define_metric("a", summary=draw.choice(["min", "max,mean", "first", "last", "none"]))
+    run.define_metric("b*", summary="max")
     for call in range(150):
         key, value = draw.choice("abc"), draw.choice([1, 2, {"y": 2}])
         if (kind := draw.random()) < 0.8:
@@ -30,8 +32,37 @@ for seed in range(6):
             except Exception:
                 assert wandb.__name__ == "wandb"
         seen.append([run.step, dict(wandb.config)])
+        if call % 30 == 0:
+            summary = run.summary._as_dict()
+            seen[-1].append({key: summary.get(key) for key in ("a", "b", "c", "_step")})
     wandb.finish()
     print(json.dumps(seen))
+"""
+CONFIGS = """
+import dataclasses, enum, json, pathlib, numpy
+@dataclasses.dataclass
+class Model:
+    sizes: tuple = (1, 2)
+    path: pathlib.Path = pathlib.Path("a")
+class Kind(enum.Enum):
+    ADAM = 1
+class Plain:
+    def __init__(self): self.lr, self.private = 2, "x"
+pathlib.Path("config-defaults.yaml").write_text("lr: {value: 5}\\nwidth: {value: 8, desc: d}")
+odd = {"--lr": 1, "model": Model(), "kind": Kind.ADAM, "_hidden": 1, "f": json.dumps, "n": numpy.arange(2)}
+for number, arguments in enumerate([
+    dict(config=odd | {"private": "x"}, config_exclude_keys=["private"]),
+    dict(config=Plain(), config_include_keys=["lr"], settings=wandb.Settings(run_name="named")),
+]):
+    with wandb.init(project="p", entity="e", id=f"config{number}", **arguments) as run:
+        run.config.update({"--later": pathlib.Path("b")})
+        print(json.dumps([dict(run.config), run.path, run.offline, run.settings.mode, run.settings.run_id]))
+assert len({wandb.sdk.lib.runid.generate_id(), wandb.sdk.lib.runid.generate_id()}) == 2
+counted = wandb.Histogram([1, 2, 2, 5], num_bins=2)
+table = wandb.Table(columns=["a"], data=[[1], [2]])
+table.add_computed_columns(lambda index, row: {"b": row["a"] * 2})
+image = wandb.Image(numpy.full((2, 3, 3), (200, 0, 0), "u1"), mode="L").image
+print(json.dumps([counted.bins, counted.histogram, table.columns, table.data, list(image.tobytes())]))
 """
 
 
@@ -40,13 +71,17 @@ def train(lab, source, **options):
 
 
 @pytest.mark.framework
-def test_steps_and_config_are_those_of_the_real_sdk(lab):
+def test_steps_summary_and_config_are_those_of_the_real_sdk(lab):
     daemon = lab.serve()
     quiet = "import wandb\nwandb.setup(wandb.Settings(x_disable_stats=True, x_disable_meta=True))\n"
-    theirs = lab.train(quiet + RANDOM_CALLS, offline(lab.root / "real")).output.splitlines()
-    ours = train(lab, RANDOM_CALLS + "assert 'wandb' not in sys.modules").output.splitlines()
-    assert len(ours) == 6 and list(map(json.loads, ours)) == list(map(json.loads, theirs))
-    for seed, seen in enumerate(ours):
+    theirs = lab.train(quiet + RANDOM_CALLS + CONFIGS, offline(lab.root / "real")).output.splitlines()
+    (lab.root / "config-defaults.yaml").unlink()
+    source = RANDOM_CALLS + CONFIGS + "assert 'wandb' not in sys.modules"
+    ours = train(lab, source, env={"WANDB_MODE": "offline"}).output.splitlines()
+    assert len(ours) == 9 and list(map(json.loads, ours)) == list(map(json.loads, theirs))
+    assert daemon.run("p/config1")["config"] == {"lr": 2, "width": 8, "later": "b"}
+    assert not any(b"private" in path.read_bytes() for path in lab.event_files("p/config0"))
+    for seed, seen in enumerate(ours[:6]):
         [path] = lab.root.rglob(f"run-seed{seed}.wandb")
         rows = [
             {item.key or item.nested_key[0]: json.loads(item.value_json) for item in record.history.item}
@@ -57,6 +92,19 @@ def test_steps_and_config_are_those_of_the_real_sdk(lab):
                 row["_step"]: row[key] for row in rows if key in row
             }
         assert daemon.run(f"p/seed{seed}")["config"] == json.loads(seen)[-1][1]
+
+
+@pytest.mark.framework
+def test_every_name_that_the_real_sdk_exports_is_here_and_no_other_pretends_to_be(lab):
+    source = """
+        import wandb as real
+        assert [name for name in real.__all__ if not hasattr(wandb, name)] == []
+        run = wandb.init(mode="disabled")
+        tell(sorted(name for name in dir(real.Run) if name[0] != "_" and not hasattr(run, name)))
+        assert not (hasattr(wandb, "nothing") or hasattr(run, "nothing") or hasattr(run.settings, "nothing"))
+    """
+    missing = train(lab, source, env=offline(lab.root / "real")).output.strip()
+    assert missing == "['config_static', 'status', 'to_html']"
 
 
 def test_a_typical_script(lab):
@@ -70,7 +118,7 @@ def test_a_typical_script(lab):
         run = wandb.init(project="p", entity="e", name="try", group="g", job_type="train",
                          tags=["a", "b"], notes="n", config=argparse.Namespace(lr=0.1),
                          settings=wandb.Settings(start_method="fork"))
-        assert wandb.init(config={"lr": 2}) is run is wandb.run and wandb.config.lr == 0.1
+        assert wandb.init() is run is wandb.run and wandb.config.lr == 0.1
         assert not hasattr(wandb.config, "nothing")
         run._label(repo="x"); run.get_url(); wandb.watch(object())
         wandb.define_metric("eval/*", step_metric="epoch")
@@ -149,6 +197,106 @@ def test_figures_data_frames_and_what_scripts_read_back(lab):
     assert drawn != blank
 
 
+@pytest.mark.framework
+def test_an_argument_is_honoured_or_warns_once_and_no_stand_in_is_stored(lab):
+    daemon = lab.serve()
+    trainer = train(
+        lab,
+        """
+        import copy, pickle, numpy as np, torch
+        dim, tangle = np.full((2, 2), 9.0), {}
+        for _ in range(12): tangle = {"a": tangle, "b": tangle}
+        for _ in range(2):
+            run = wandb.init(project="p", id="r", save_code=True, monitor_gym=False, reinit=False,
+                             settings=wandb.Settings(disable_git=True, silent=True))
+            run.define_metric("acc", hidden=True, summary="max")
+            run.define_metric("eval.loss", summary="best", goal="minimize")
+            run.config.update({"video": wandb.Video("x"), "tangle": tangle})
+            table = wandb.Table(["i", "v"], [[wandb.Image(dim, caption="c"), wandb.Video("x")]])
+            wandb.log({"t": table, "h": wandb.Histogram(torch.arange(4), num_bins=3)}, sync=True)
+            wandb.log({"i": wandb.Image(dim, masks={"m": 1}), "plot": wandb.plot.bar(table, "i", "v")})
+        assert wandb.Image(dim, normalize=False).image.tobytes() == bytes([9] * 4)
+        assert wandb.Image(torch.full((1, 2, 2), 300.0), normalize=False).image.tobytes() == bytes([255] * 4)
+        for loss in (2, 1, 3): wandb.log({"eval": {"loss": torch.tensor(loss)}})
+        assert run.summary["eval"]["loss"].min == 1
+        run.summary["eval"]["note"] = 4
+        assert run.summary["eval"] == {"loss": {"min": 1}, "note": 4}
+        assert pickle.loads(pickle.dumps(run)).summary["_step"] == copy.deepcopy(run).summary["_step"] == 6
+        for read in (lambda: run.use_artifact("data").download(), lambda: wandb.restore("model.pt")):
+            try: read(); die()
+            except wandb.CommError as error: assert "keeps no files" in str(error)
+    """,
+    )
+    assert [each.partition("wandb's ")[2].partition(" is ")[0] for each in trainer.warnings] == [
+        *("init(disable_git=)", "save_code", "define_metric(hidden=)", "Video", "log(sync=)"),
+        *("media in a Table", "Image(masks=)", "plot", "Artifact"),
+    ]
+    run = daemon.run("p/r")
+    assert (run["config"]["video"], run["dropped"]) == (None, {})
+    assert daemon.texts("p/r", "t")[0] == (0, {"columns": ["i", "v"], "rows": [["c", None]]})
+    assert daemon.get("/api/v1/histograms", run="p/r", tag="h")["values"][0]["counts"] == [1, 1, 2]
+    assert daemon.scalars("p/r", "summary/eval/note") == [(6, 4)]
+    stored = b"".join(path.read_bytes() for path in lab.event_files("p/r"))
+    assert b'{"acc":"max"}' in stored and b'{"eval.loss":"min"}' in stored
+
+
+def test_each_seed_and_each_forked_child_has_a_run_of_its_own(lab):
+    daemon = lab.serve()
+    trainer = train(
+        lab,
+        """
+        import multiprocessing
+        def trial(seed):
+            run = wandb.init(project="p")
+            wandb.config.seed = seed
+            wandb.log({"score": seed}); caboose.log({"direct": seed})
+            return run
+        first, *_ = map(trial, range(3))
+        child = multiprocessing.get_context("fork").Process(target=trial, args=[3])
+        child.start(); child.join()
+        wandb.log({"score": 2}); first.log({"score": 0})
+    """,
+    )
+    names = {run["config"]["seed"]: run["name"] for run in daemon.get("/api/v1/runs")["runs"]}
+    assert sorted(names) == [0, 1, 2, 3] and trainer.warnings == []
+    for seed, name in names.items():
+        daemon.await_state(name, "finished")
+        assert [value for _, value in daemon.scalars(name, "score")] == [seed] * (1 if seed % 2 else 2)
+        assert daemon.scalars(name, "direct") == [(0, seed)]
+
+
+@pytest.mark.framework
+def test_sync_tensorboard_gives_one_run_with_the_config_and_the_curves(lab):
+    daemon = lab.serve()
+    trainer = train(
+        lab,
+        """
+        wandb.init(project="p", id="r", config={"lr": 1}, sync_tensorboard=True)
+        from caboose.integrations.tensorboard import SummaryWriter
+        with SummaryWriter("runs/train") as train, SummaryWriter("runs/val") as val:
+            for step in (10, 20):
+                train.add_scalar("loss", 1.0, step); val.add_scalar("loss", 2.0, step)
+            train.add_scalars("pair", {"a": 3}, 20); val.add_text("note", "x", 20)
+        assert os.path.isdir("runs/train")
+        wandb.log({"test": 4}); wandb.finish(exit_code=1)
+        print("first", file=sys.stderr)
+        wandb.init(project="p", id="unsynced", sync_tensorboard=True)
+    """,
+    )
+    assert (
+        len(trainer.warnings) == 1 and "sync_tensorboard takes only" in trainer.said.partition("first\n")[2]
+    )
+    assert {run["name"] for run in daemon.get("/api/v1/runs")["runs"]} == {"p/r", "p/unsynced"}
+    assert (daemon.run("p/r")["config"], daemon.run("p/r")["state"]) == ({"lr": 1}, "failed")
+    assert [daemon.scalars("p/r", tag) for tag in ("loss", "val/loss", "pair_a/pair", "test")] == [
+        [(10, 1), (20, 1)],
+        [(10, 2), (20, 2)],
+        [(20, 3)],
+        [(0, 4)],
+    ]
+    assert daemon.texts("p/r", "val/note/text_summary") == [(20, "x")]
+
+
 FIRST = """
     run = wandb.init(project="p", config={"lr": 1, "api_key": "secret"}, resume=os.environ.get("RESUME"))
     for step in range(3): wandb.log({"loss": step})
@@ -177,6 +325,39 @@ def test_a_killed_run_continues_from_what_its_journal_holds(lab, variables):
         [],
     )
     assert daemon.scalars(variables.get("CABOOSE_RUN", f"p/{id}"), "loss") == [(0, 0), (1, 1), (2, 2), (3, 9)]
+
+
+def test_a_resume_from_a_checkpoint_a_fork_and_a_rewind_go_on_from_their_step(lab):
+    daemon = lab.serve()
+    begin = 'run = wandb.init(project="p", id="r", resume="allow", config={"lr": 1})\n'
+    first = "run.config.start = 0\nfor step in range(162): wandb.log({'loss': 1}, step=step)\ndie()"
+    train(lab, begin + first, code=-signal.SIGKILL)
+    rest = """
+        assert run.summary["_step"] == 161
+        run.config.start = 100
+        for step in range(100, 105): wandb.log({"loss": 2}, step=step, commit=True)
+        wandb.log({"loss": 3})
+        assert (run.step, run.summary["loss"]) == (106, 3)
+    """
+    assert train(lab, begin + textwrap.dedent(rest)).warnings == []
+    assert daemon.scalars("p/r", "loss")[99:] == [(99, 1), *((step, 2) for step in range(100, 105)), (105, 3)]
+    assert "resumed at 100" in lab.cli("show", "p/r").output
+
+    train(
+        lab,
+        """
+        with wandb.init(project="p", id="child", fork_from="r?_step=101", config={"lr": 2}):
+            wandb.log({"loss": 4})
+        with wandb.init(project="p", resume_from="r?_step=50") as run:
+            assert (run.id, run.resumed, run.config.lr, dict(run.summary)) == ("r", True, 1, {})
+            wandb.log({"loss": 5})
+        for wrong in ({"fork_from": "r"}, {"fork_from": "r?_step=1"}, {"resume_from": "other?_step=1"}):
+            try: wandb.init(project="p", id="r", **wrong); die()
+            except ValueError: pass
+    """,
+    )
+    assert daemon.scalars("p/r", "loss")[50:] == [(50, 1), (51, 5)]
+    assert daemon.scalars("p/child", "loss")[-1] == (102, 4)
 
 
 @pytest.mark.extended

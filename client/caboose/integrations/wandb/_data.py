@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import importlib
+import itertools
 import math
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any
 
 from caboose import Run
-from caboose._recording.media import Bins, drawn, is_figure
-from caboose._shared.guard import reraise_if_from_signal_handler
-from caboose.integrations.wandb._not_stored import warn_not_stored
+from caboose._recording.media import Bins, drawn, is_figure, pixels_of
+from caboose._shared.guard import reraise_if_from_signal_handler, warn_once
+from caboose._shared.histograms import BINS
+from caboose.integrations.wandb._not_stored import NotStored, ignored, warn_ignored, warn_of_arguments
+
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # PIL's, by the number of channels
+_DEFAULT_COLUMNS = ("Input", "Output", "Expected")
+_MOST_BINS = 512  # as in wandb
 
 
 def _snapshot(data: Any) -> Any:
@@ -22,7 +30,7 @@ def _snapshot(data: Any) -> Any:
         return _drawn_now(data)
     if hasattr(data, "detach"):
         return data.detach().clone()
-    return copy.copy(data) if hasattr(data, "__array_interface__") else data
+    return copy.copy(data) if hasattr(data, "__array_interface__") or isinstance(data, list) else data
 
 
 def _drawn_now(figure: Any) -> Any:
@@ -35,31 +43,63 @@ def _drawn_now(figure: Any) -> Any:
 
 
 class Image:
-    _data: Any
+    _images: list[Any]  # several for a batch, which wandb shows side by side
 
     def __init__(
-        self, data_or_path: Any, mode: str | None = None, caption: str | None = None, **more: Any
+        self,
+        data_or_path: Any,
+        mode: str | None = None,
+        caption: str | None = None,
+        *,
+        normalize: bool = True,
+        file_type: str | None = None,
+        **more: Any,
     ) -> None:
+        warn_of_arguments("Image", {"file_type": None if file_type == "png" else file_type, **more})
+        self._caption = caption
+        if isinstance(data_or_path, Image):
+            self._images, self._caption = data_or_path._images, caption or data_or_path._caption
+            return
         pyplot: Any = sys.modules.get("matplotlib.pyplot")
-        data = data_or_path._data if isinstance(data_or_path, Image) else data_or_path
-        if pyplot is not None and data is pyplot:
-            data = pyplot.gcf()
-        elif isinstance(data, (str, os.PathLike)):
-            data = _opened(data)
-        elif getattr(data, "ndim", None) == 4:  # a batch, which wandb shows side by side
-            data = list(_snapshot(data))
-        self._data, self._caption = _snapshot(data), caption
-        self._is_batch = getattr(data_or_path, "ndim", None) == 4
-        for overlay in ("boxes", "masks"):
-            if more.get(overlay):
-                warn_not_stored(f"Image({overlay}=)")
+        if pyplot is not None and data_or_path is pyplot:
+            data = _snapshot(pyplot.gcf())
+        elif isinstance(data_or_path, (str, os.PathLike)):
+            data = _opened(data_or_path)
+        elif not normalize and hasattr(data_or_path, "clip"):
+            data = _as_bytes(_snapshot(data_or_path))
+        else:
+            data = _snapshot(data_or_path)
+        self._images = list(data) if getattr(data, "ndim", None) == 4 else [data]
+        if mode not in (None, "RGB", "RGBA"):
+            self._convert(mode)
+
+    def _convert(self, mode: str | None) -> None:
+        try:
+            self._images = [_as_pil(each).convert(mode) for each in self._images]
+        except Exception as error:
+            reraise_if_from_signal_handler(error)
+            warn_ignored(f"Image(mode={mode!r})")
+
+    @property
+    def image(self) -> Any:
+        """A PIL image. Of a batch, it is the first."""
+        return _as_pil(self._images[0])
 
     def _log_to(self, run: Run, tag: str, step: int) -> None:
-        for each in self._data if self._is_batch else [self._data]:
+        for each in self._images:
             run.log_image(tag, each, step, caption=self._caption)
 
-    def __str__(self) -> str:
-        return f"<image: {self._caption}>" if self._caption else "<image>"
+
+def _as_bytes(data: Any) -> Any:
+    """For values that are already on the scale from 0 to 255."""
+    clipped = data.clip(0, 255)
+    return clipped.byte() if hasattr(clipped, "byte") else clipped.astype("uint8")
+
+
+def _as_pil(data: Any) -> Any:
+    content, width, height = pixels_of(data, sys.maxsize)
+    mode = _MODES[len(content) // (width * height)]
+    return importlib.import_module("PIL.Image").frombytes(mode, (width, height), content)
 
 
 def _opened(path: str | os.PathLike[str]) -> Any:
@@ -72,11 +112,42 @@ def _opened(path: str | os.PathLike[str]) -> Any:
 
 
 class Histogram:
-    def __init__(self, sequence: Any = None, np_histogram: Any = None, num_bins: int = 64) -> None:
+    MAX_LENGTH = _MOST_BINS
+
+    def __init__(self, sequence: Any = None, np_histogram: Any = None, num_bins: int = BINS) -> None:
         self._values = _snapshot(sequence) if np_histogram is None else _bins(np_histogram)
+        if num_bins not in range(1, _MOST_BINS + 1):
+            warn_once(
+                "wandb num_bins", f"num_bins={num_bins!r:.80} is not from 1 to {_MOST_BINS}; using {BINS}"
+            )
+            num_bins = BINS
+        self._num_bins = int(num_bins)
+
+    @cached_property
+    def _counted(self) -> Bins:
+        values: Any = self._values
+        if isinstance(values, Bins):
+            return values
+        numpy = importlib.import_module("numpy")
+        numbers = numpy.asarray(values.cpu().double() if hasattr(values, "cpu") else values, float)
+        counts, edges = numpy.histogram(numbers[numpy.isfinite(numbers)], self._num_bins)
+        return Bins(edges.tolist(), counts.tolist())
+
+    @property
+    def bins(self) -> list[float]:
+        return self._counted.edges
+
+    @property
+    def histogram(self) -> list[float]:
+        return self._counted.counts
 
     def _log_to(self, run: Run, tag: str, step: int) -> None:
-        run.log_histogram(tag, self._values, step)
+        """The daemon counts the usual number of bins, which spares the trainer."""
+        values = self._values
+        if self._num_bins != BINS:
+            with contextlib.suppress(ImportError, TypeError, ValueError):  # the run says what is wrong
+                values = self._counted if any(self._counted.counts) else values
+        run.log_histogram(tag, values, step)
 
 
 def _bins(counts_and_edges: Any) -> Bins | None:
@@ -93,28 +164,51 @@ class Table:
     MAX_ROWS = MAX_ARTIFACT_ROWS = 200_000  # scripts read and raise these; only the record limit applies
 
     def __init__(
-        self, columns: Any = None, data: Any = None, rows: Any = None, dataframe: Any = None, **_: Any
+        self,
+        columns: Any = None,
+        data: Any = None,
+        rows: Any = None,
+        dataframe: Any = None,
+        *,
+        optional: Any = True,
+        allow_mixed_types: bool = False,
+        log_mode: str | None = None,
+        **more: Any,
     ) -> None:
+        """A cell may be of any type, and a table may always be changed and logged again."""
+        warn_of_arguments("Table", more)
         given: Any = next((each for each in (dataframe, data, rows) if each is not None), [])
         if hasattr(given, "itertuples"):
             columns, given = given.columns, given.itertuples(index=False, name=None)
-        self.columns = (
-            ["Input", "Output", "Expected"] if columns is None else list(columns)
-        )  # wandb's default
-        self.data = [list(row) for row in given]
+        self.columns = list(_DEFAULT_COLUMNS if columns is None else columns)
+        self.data = given.tolist() if getattr(given, "ndim", None) == 2 else [list(row) for row in given]
 
     def add_data(self, *cells: Any) -> None:
         self.data.append(list(cells))
 
     add_row = add_data
 
-    def add_column(self, name: str, data: Any, **_: Any) -> None:
-        self.columns.append(name)
-        self.data = [[*row, cell] for row, cell in zip(self.data or [[]] * len(data), data, strict=False)]
+    cast = ignored("Table.cast")
 
-    def get_column(self, name: str, **_: Any) -> list[Any]:
+    def add_column(self, name: str, data: Any, optional: bool = False) -> None:
+        """Where the lengths differ, the cells that are missing are empty."""
+        rows = itertools.chain(self.data, itertools.repeat([None] * len(self.columns)))
+        cells = [*data, *[None] * (len(self.data) - len(data))]
+        self.data = [[*row, cell] for cell, row in zip(cells, rows, strict=False)]
+        self.columns.append(name)
+
+    def add_computed_columns(self, fn: Callable[[int, dict[Any, Any]], dict[str, Any]]) -> None:
+        added = [fn(index, dict(zip(self.columns, row, strict=False))) for index, row in self.iterrows()]
+        for name in dict.fromkeys(itertools.chain(*added)):
+            self.add_column(name, [cells.get(name) for cells in added])
+
+    def get_column(self, name: str, convert_to: str | None = None) -> Any:
         place = self.columns.index(name)
-        return [row[place] for row in self.data]
+        cells = [row[place] for row in self.data]
+        return importlib.import_module("numpy").array(cells) if convert_to == "numpy" else cells
+
+    def get_index(self) -> list[int]:
+        return list(range(len(self.data)))
 
     def get_dataframe(self) -> Any:
         return importlib.import_module("pandas").DataFrame(self.data, columns=self.columns)
@@ -123,9 +217,14 @@ class Table:
         return enumerate(self.data)
 
     def _log_to(self, run: Run, tag: str, step: int) -> None:
-        if any(isinstance(cell, Image) for row in self.data for cell in row):
-            warn_not_stored("Image in a Table")
-        run.log_table(tag, self.columns, self.data, step)
+        rows, media = self.data, (*DATA, NotStored)
+        if any(issubclass(kind, media) for kind in set(map(type, itertools.chain.from_iterable(rows)))):
+            warn_ignored("media in a Table")
+            rows = [
+                [vars(cell).get("_caption") if isinstance(cell, media) else cell for cell in row]
+                for row in rows
+            ]
+        run.log_table(tag, self.columns, rows, step)
 
 
 DATA = (Image, Histogram, Table)

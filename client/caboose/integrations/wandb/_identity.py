@@ -1,10 +1,10 @@
-"""Which run an `init` means, and what that run already has."""
+"""Which run an `init` means, and where that run stands."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-from typing import Any
+import re
 
 from msgspec import Struct, structs
 
@@ -13,44 +13,22 @@ from caboose._config.settings import Settings, resolve_settings
 from caboose._shared.guard import say
 from caboose._shared.places import digest
 from caboose._shared.protocol import Recap
+from caboose._shared.records import Parent
 from caboose._shared.text import to_text
 from caboose._transport.recap import ask
 from caboose.integrations._run_choice import safe_name
+from caboose.integrations.wandb._arguments import Choices
 
 _AUTO_FILE = ".caboose-resume"
 _OUTSIDE = "./"  # an id that starts with this is a whole name, from CABOOSE_RUN
-_VARIABLES = {"id": "RUN_ID", "group": "RUN_GROUP"}
 
 
-class Choices(Struct):
-    """The arguments of `init` that have an effect."""
+class Start(Struct):
+    """The counter of `settings` is wandb's first step."""
 
-    project: Any = None
-    entity: Any = None
-    id: Any = None
-    name: Any = None
-    dir: Any = None
-    resume: Any = None
-    mode: Any = None
-    group: Any = None
-    job_type: Any = None
-    tags: Any = None
-    notes: Any = None
-
-    @classmethod
-    def of(cls, given: dict[str, Any]) -> Choices:
-        """As in wandb, a variable stands in for an argument that is missing."""
-        variables = {name: f"WANDB_{_VARIABLES.get(name, name.upper())}" for name in cls.__struct_fields__}
-        found = {name: os.environ.get(variable, "").strip() or None for name, variable in variables.items()}
-        choices = cls(**found | {name: given[name] for name in found if given.get(name) is not None})
-        tags = choices.tags.split(",") if isinstance(choices.tags, str) else choices.tags or ()
-        choices.tags = tuple(to_text(tag).strip() for tag in tags)
-        choices.project = choices.project or "uncategorized"
-        return choices
-
-
-def generate_id(length: int = 8) -> str:
-    return os.urandom(length).hex()[:length]
+    id: str
+    settings: Settings
+    recap: Recap | None = None  # of a run that is continued
 
 
 def _made_up_id(name: object) -> str:
@@ -68,46 +46,83 @@ def _first_id(choices: Choices) -> str:
     return _OUTSIDE + name if inside == name else inside
 
 
-def _settings(choices: Choices, id: str) -> Settings:
-    name = id if id.startswith(_OUTSIDE) else f"{safe_name(choices.project)}/{safe_name(id)}"
+def _name_of(choices: Choices, id: str) -> str:
+    return safe_name(id if id.startswith(_OUTSIDE) else f"{safe_name(choices.project)}/{safe_name(id)}")
+
+
+def _id_and_step(argument: str, text: object) -> tuple[str, int]:
+    if not (match := re.fullmatch(r"(.+)\?_step=(\d{1,18})(?:\.0*)?", to_text(text).strip())):
+        raise ValueError(
+            f"{argument} must be a run's id and a step, as in 'abc?_step=100', not {text!r:.200}"
+        )
+    return match[1], int(match[2])
+
+
+def _fresh(choices: Choices, id: str) -> Start:
     is_chosen = choices.dir is None or os.environ.get("CABOOSE_LOGDIR", "").strip()
     logdir = None if is_chosen else os.path.join(choices.dir, "runs")
-    settings = resolve_settings(safe_name(name), logdir, lenient=True)
-    is_off = choices.mode == "disabled" or os.environ.get("WANDB_DISABLED", "").lower() in ("true", "1")
-    return structs.replace(settings, disabled=settings.disabled or is_off)
+    settings = resolve_settings(_name_of(choices, id), logdir, lenient=True)
+    if choices.fork_from:
+        parent, step = _id_and_step("fork_from", choices.fork_from)
+        if _name_of(choices, parent) == settings.name:
+            raise ValueError(f"the run {id!r} cannot be a fork of itself: pass resume_from to rewind it")
+        settings = settings.beginning(parent=Parent(_name_of(choices, parent), step))
+    return Start(id, structs.replace(settings, disabled=settings.disabled or choices.mode == "disabled"))
 
 
-def choose(choices: Choices) -> tuple[str, Settings, Recap | None]:
-    """The run's id and settings, and what it has if it is continued."""
+def choose(choices: Choices) -> Start:
+    """Raises ValueError for a `fork_from` or `resume_from` that cannot be followed."""
+    if choices.resume_from:
+        return _rewound(choices)
     resume = "auto" if choices.resume is True else choices.resume
     if resume != "auto" or choices.id is not None:
         return _choose(choices, _first_id(choices), resume)
     path, id = os.path.join(choices.dir or "", _AUTO_FILE), None
     with contextlib.suppress(OSError, UnicodeDecodeError), open(path, encoding="utf-8") as file:
         id = file.read().strip()
-    chosen = _choose(choices, id, "unless finished") if id else _choose(choices, _first_id(choices), resume)
-    if chosen[1].rank == 0 and not chosen[1].disabled:
+    start = _choose(choices, id, "unless finished") if id else _choose(choices, _first_id(choices), resume)
+    if start.settings.rank == 0 and not start.settings.disabled:
         with contextlib.suppress(OSError), open(path, "w", encoding="utf-8") as file:
-            file.write(chosen[0])
-    return chosen
+            file.write(start.id)
+    return start
 
 
-def _choose(choices: Choices, id: str, resume: object) -> tuple[str, Settings, Recap | None]:
-    settings = _settings(choices, id)
+def _rewound(choices: Choices) -> Start:
+    id, step = _id_and_step("resume_from", choices.resume_from)
+    if choices.fork_from or choices.id not in (None, id):
+        raise ValueError(
+            f"resume_from continues the run {id!r}, so it cannot go with fork_from or another id"
+        )
+    settings = _fresh(choices, id).settings.beginning(step, resume=True)
+    if settings.disabled:
+        return Start(id, settings)
+    if (recap := ask(settings)) is None:
+        say(f"no daemon has said where {settings.name} stands, so wandb.config lacks its earlier settings")
+        return Start(id, settings, Recap(None))
+    if recap.state is None:
+        say(f"there is no run {settings.name} to resume, so it starts now")
+        return Start(id, settings)
+    # The last values of a run that went further belong to steps that are now hidden.
+    return Start(id, settings, recap if recap.step == step else Recap(recap.state, step, recap.config))
+
+
+def _choose(choices: Choices, id: str, resume: object) -> Start:
+    start = _fresh(choices, id)
+    settings = start.settings
     is_new = choices.id is None and resume != "unless finished" and not os.environ.get("CABOOSE_RUN")
     if not resume or is_new or settings.disabled:
-        return id, settings, None
+        return start
     recap = ask(settings)
     if recap and recap.state is None:
         if resume == "must":
             say(f"there is no run {settings.name} to resume, so it starts now")
-        return id, settings, None
+        return start
     if recap and resume != "never" and (resume, recap.state) != ("unless finished", "finished"):
-        # Above 0, so that it cannot be taken for starting over.
-        return id, settings.beginning(max(recap.step or 0, 1)), recap
-    new = _settings(choices, id := _made_up_id(choices.name))
+        # No resume_step: only the steps that the script goes on to log can tell where its checkpoint was.
+        return Start(id, structs.replace(settings, resume=True, counter=recap.counter), recap)
+    new = _fresh(choices, _made_up_id(choices.name))
     if recap is None:
-        say(f"no daemon has said where {settings.name} stands, so this launch logs to {new.name}")
+        say(f"no daemon has said where {settings.name} stands, so this launch logs to {new.settings.name}")
     elif resume == "never":
-        say(f"{settings.name} exists and resume is 'never', so this launch logs to {new.name}")
-    return id, new, None
+        say(f"{settings.name} exists and resume is 'never', so this launch logs to {new.settings.name}")
+    return new

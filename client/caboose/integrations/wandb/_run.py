@@ -1,31 +1,53 @@
-"""wandb's `Run`: its rows and its summary, over one of Caboose's."""
+"""wandb's `Run`: its rows, over one of Caboose's."""
 
 from __future__ import annotations
 
 import contextlib
+import enum
+import logging
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
-from types import TracebackType
-from typing import Any
+from collections.abc import Callable, Mapping
+from math import inf
+from types import SimpleNamespace, TracebackType
+from typing import IO, Any
 
 import caboose
 from caboose import _current
 from caboose._lifecycle.outcome import outcome_of
 from caboose._recording.media import is_picture
+from caboose._recording.values import Nesting
 from caboose._shared.guard import never_raises, warn_once
-from caboose._shared.numbers import PLAIN_NUMBERS, python_number, to_step
+from caboose._shared.numbers import PLAIN_NUMBERS, to_step
+from caboose._shared.protocol import Recap
 from caboose._shared.redaction import REDACTED
 from caboose._shared.text import to_text
 from caboose.integrations._run_choice import directory_of
+from caboose.integrations._synced_run import synced
+from caboose.integrations.wandb._arguments import Choices
 from caboose.integrations.wandb._config import Config
 from caboose.integrations.wandb._data import DATA, Histogram, Image, Table
-from caboose.integrations.wandb._identity import Choices, choose
-from caboose.integrations.wandb._not_stored import NotStored
+from caboose.integrations.wandb._identity import choose
+from caboose.integrations.wandb._not_stored import (
+    FileCalls,
+    NotStored,
+    ignored,
+    refuse_reading,
+    warn_ignored,
+    warn_of_arguments,
+)
+from caboose.integrations.wandb._summary import STATISTICS, Summary
 
 _LABELS = ("name", "group", "job_type", "tags", "notes")
 _ASSIGNED = "summary/"  # for an assignment to a key that has a curve, which must not gain a point
+_GOALS = {"minimize": "min", "maximize": "max"}
+
+
+class AlertLevel(enum.Enum):
+    INFO = "INFO"
+    WARN = "WARN"
+    ERROR = "ERROR"
 
 
 def _has_redactions(value: Any) -> bool:
@@ -34,74 +56,52 @@ def _has_redactions(value: Any) -> bool:
     return isinstance(value, str) and REDACTED in value
 
 
-class Summary(MutableMapping[str, Any]):
-    """Each key's last committed value, or what was assigned to it since."""
-
-    _values: dict[str, Any]
-    _store: Callable[[str, Any], None]
-
-    def __init__(self, values: dict[str, Any], store: Callable[[str, Any], None]) -> None:
-        vars(self).update(_values=values, _store=store)
-
-    def __getitem__(self, key: str) -> Any:
-        value = self._values[key]
-        return value if (number := python_number(value)) is None else number
-
-    def __setitem__(self, key: str, value: Any) -> None:
-        self._store(key, value)
-        self._values[key] = value
-
-    def __delitem__(self, key: str) -> None:
-        self._values.pop(key, None)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._values)
-
-    def __len__(self) -> int:
-        return len(self._values)
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in vars(self).get("_values", ()):
-            raise AttributeError(f"wandb.summary has no {name!r}")
-        return self[name]
-
-    __setattr__ = __setitem__
-
-    def _as_dict(self) -> dict[str, Any]:
-        return dict(self)
+def _last_values(recap: Recap) -> dict[str, Any]:
+    stored = {**recap.texts, **{tag: float(text) for tag, text in recap.scalars.items()}}
+    assigned_last = sorted(stored, key=lambda tag: tag.startswith(_ASSIGNED))
+    return {tag.removeprefix(_ASSIGNED): stored[tag] for tag in assigned_last}
 
 
-class Run:
-    url = None
-    sweep_id = None
+class Run(FileCalls):
+    url = project_url = sweep_id = sweep_url = None
+    watch = unwatch = ignored("watch")
+    display, write_logs = ignored("display"), ignored("write_logs")
+    mark_preempting = ignored("mark_preempting")
+    pin_config_keys = ignored("pin_config_keys")
 
-    def __init__(self, choices: Choices, config: dict[str, Any], on_finish: Callable[[Run], None]) -> None:
-        self.id, settings, recap = choose(choices)
-        self.project, self.entity = choices.project, choices.entity
-        self.path = f"{self.project}/{self.id}"
-        self.resumed, self.disabled = recap is not None, settings.disabled
-        self.step = self.starting_step = 0 if recap is None or recap.step is None else recap.step + 1
+    def __init__(self, choices: Choices, config: dict[str, Any], on_end: Callable[[Run], None]) -> None:
+        start = choose(choices)
+        self.id, self.project, self.entity = start.id, choices.project, choices.entity
+        self.path = "/".join(to_text(each) for each in (self.entity, self.project, self.id) if each)
+        self.resumed, self.disabled = start.recap is not None, start.settings.disabled
+        self.offline = choices.mode in ("offline", "dryrun")
+        self.step = self.starting_step = start.settings.counter
         self.start_time = time.time()
-        self._on_finish = on_finish
+        self._on_end = on_end
         self._is_finished = False
+        self._resumed_at = self.step if self.resumed else -inf
         self._row: dict[str, Any] = {}
-        self._last: dict[str, Any] = {}
         self._assigned_only: set[str] = set()
-        if recap:
-            # A secret does not come back, and its mask must not reach the script as a setting.
-            config = {key: each for key, each in recap.config.items() if not _has_redactions(each)} | config
-            stored = {**recap.texts, **{tag: float(text) for tag, text in recap.scalars.items()}}
-            for tag in sorted(stored, key=lambda tag: tag.startswith(_ASSIGNED)):
-                self._last[tag.removeprefix(_ASSIGNED)] = stored[tag]
-        self._run = caboose.Run(settings.opened_now())
-        self._run._open(config or None)
-        if caboose.current() is None:
-            _current.replace(self._run)  # for `caboose.log` and the adapters
-        self.config = Config(config, self._run.update_config)
-        self.summary = Summary(self._last, self._store_assignment)
-        vars(self).update({name: getattr(choices, name) for name in _LABELS})
+        self._run = caboose.Run(start.settings.opened_now())
+
+        recap = start.recap or Recap(None)
+        # A secret does not come back, and its mask must not reach the script as a setting.
+        earlier = {key: each for key, each in recap.config.items() if not _has_redactions(each)}
+        self.config = Config(earlier | config, self._run.update_config, earlier.keys() - config.keys())
+        self.summary = Summary(self._run, _last_values(recap), self._store_assignment)
+        if self.step:
+            vars(self.summary)["_step"] = self.step - 1
+        self._run._open(self.config._as_dict() or None)
+
+        self.settings = self._settings = choices.as_settings()
+        self.settings.run_id, self.settings.run_name = self.id, choices.name or self.id
+        self.settings.files_dir = self.settings.sync_dir = self.sync_dir = directory_of(self._run)
+        vars(self).update({name: getattr(choices, name) for name in _LABELS}, name=self.settings.run_name)
         self._describe("labels", {name: value for name in _LABELS if (value := getattr(choices, name))})
-        vars(self)["name"] = choices.name or self.id
+        if (current := caboose.current()) is None or current._is_copy:
+            _current.replace(self._run)  # for `caboose.log` and the adapters
+        if choices.sync_tensorboard and not self.disabled:
+            synced.begin(self._run)
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
@@ -117,16 +117,35 @@ class Run:
     def dir(self) -> str:
         """The run's directory, for files that the script writes itself."""
         with contextlib.suppress(OSError):
-            os.makedirs(path := directory_of(self._run), exist_ok=True)
-        return path
+            os.makedirs(self.sync_dir, exist_ok=True)
+        return self.sync_dir
+
+    def restore(
+        self, name: str, run_path: str | None = None, replace: bool = False, root: Any = None
+    ) -> IO[str]:
+        """Only a file that the script has put in `dir` can come back."""
+        path = os.path.join(root or self.sync_dir, name)
+        if run_path not in (None, self.path) or not os.path.isfile(path):
+            refuse_reading(f"restore({name!r})")
+        return open(path, encoding="utf-8")
 
     def get_url(self) -> None:
         return None
 
+    get_project_url = get_sweep_url = get_url
+
+    def project_name(self) -> str:
+        return to_text(self.project)
+
+    def _label(self, *_: Any, **__: Any) -> None:
+        """Scripts call this for wandb's usage statistics."""
+
     @never_raises(None)
-    def log(self, data: Any = None, step: int | None = None, commit: bool | None = None, **_: Any) -> None:
+    def log(self, data: Any = None, step: int | None = None, commit: bool | None = None, **more: Any) -> None:
+        if more:
+            warn_of_arguments("log", more)
         if self._is_finished:
-            warn_once(("wandb.log", self.id), f"log is ignored, as the run {self.path} has finished")
+            warn_once(("wandb.log", self.id), f"log is ignored, as the run {self._run.name} has finished")
             return
         state = self.__dict__  # past `__setattr__`, which would double the cost of a call
         if step is None or (at := step if type(step) is int else to_step(step)) is None:
@@ -138,6 +157,9 @@ class Run:
         if at > self.step:
             self._commit()
             state["step"] = 0 if self.disabled else at
+        elif at < self._resumed_at:  # the script has gone back to its checkpoint
+            self._commit()
+            state["step"], state["_resumed_at"] = at, -inf
         if type(data) is dict and PLAIN_NUMBERS.issuperset(map(type, data.values())):
             self._run.log(data, at)
         elif isinstance(data, Mapping):
@@ -149,17 +171,23 @@ class Run:
         if at >= self.step:
             self._row.update(data)
             if commit or (commit is None and step is None):
-                self._commit()
+                self._commit(even_if_empty=True)
                 state["step"] = 0 if self.disabled else at + 1
 
-    def _commit(self) -> None:
-        self._last.update(self._row)
-        if self._assigned_only:
-            self._assigned_only.difference_update(self._row)
-        self._row.clear()
+    def _commit(self, even_if_empty: bool = False) -> None:
+        if self._row or even_if_empty:
+            self.summary._commit(self._row, self.step)
+            if self._assigned_only:
+                self._assigned_only.difference_update(self._row)
+            self._row.clear()
 
     def _without_data(
-        self, values: Mapping[Any, Any], prefix: str, step: int, depth: int = 0
+        self,
+        values: Mapping[Any, Any],
+        prefix: str,
+        step: int,
+        depth: int = 1,
+        nesting: Nesting | None = None,
     ) -> dict[Any, Any]:
         """Logs the values that `caboose.Run.log` does not take, and returns the others."""
         rest = {}
@@ -173,8 +201,12 @@ class Run:
             if all(isinstance(each, DATA) or is_picture(each) for each in items):
                 for each in items:
                     (each if isinstance(each, DATA) else Image(each))._log_to(self._run, tag, step)
-            elif isinstance(value, Mapping) and depth < self._run._recorder.limits.nesting.value:
-                rest[key] = self._without_data(value, f"{tag}/", step, depth + 1)
+            elif isinstance(value, Mapping):
+                nesting = nesting or Nesting(self._run._recorder.limits)
+                is_cut = nesting.problem(value, len(value), depth)  # which the run counts and explains
+                rest[key] = (
+                    value if is_cut else self._without_data(value, f"{tag}/", step, depth + 1, nesting)
+                )
             elif hasattr(type(value), "itertuples"):
                 Table(dataframe=value)._log_to(self._run, tag, step)
             elif hasattr(value, "shape") and any(size > 1 for size in value.shape):
@@ -184,43 +216,67 @@ class Run:
         return rest
 
     @never_raises(None)
-    def _store_assignment(self, key: str, value: Any) -> None:
-        if key not in self._last and key not in self._row:
-            self._assigned_only.add(key)
-        tag = key if key in self._assigned_only else f"{_ASSIGNED}{key}"
-        if not self._is_finished:
+    def _store_assignment(self, path: tuple[str, ...], value: Any) -> None:
+        if path[0] not in self.summary._values and path[0] not in self._row:
+            self._assigned_only.add(path[0])
+        tag = ("" if path[0] in self._assigned_only else _ASSIGNED) + "/".join(map(to_text, path))
+        if self._is_finished:
+            warn_once(("wandb.summary", self.id), f"{tag!r} is ignored, as {self._run.name} has finished")
+        else:
             step = max(self.step - (not self._row), 0)
             self._run.log(self._without_data({tag: value}, "", step), step, level=caboose.Level.FIT)
 
     def define_metric(
-        self, name: str, step_metric: Any = None, *_: Any, summary: Any = None, **__: Any
-    ) -> str:
+        self,
+        name: str,
+        step_metric: Any = None,
+        step_sync: bool | None = None,
+        hidden: bool | None = None,
+        summary: str | None = None,
+        overwrite: bool | None = None,
+        *,
+        goal: str | None = None,
+        **more: Any,
+    ) -> SimpleNamespace:
         """Returns what can be another metric's `step_metric`."""
-        if summary in ("min", "max", "mean", "best"):
-            warn_once(
-                "wandb summary",
-                "define_metric(summary=) is ignored, so wandb.summary has each key's last value: "
-                "rank runs with `caboose runs --sort TAG:min` or `TAG:max`",
-            )
-        if step_metric is not None:
-            self._describe("axes", {to_text(name): to_text(step_metric)})
-        return name
+        name, axis = to_text(name), getattr(step_metric, "name", step_metric)
+        if axis is not None:
+            self._describe("axes", {name: to_text(axis)})
+        asked = [each.strip() for each in to_text(summary).lower().split(",")] if summary else []
+        direction = _GOALS.get(to_text(goal))
+        wanted = tuple((direction or "min") if each == "best" else each for each in asked if each != "copy")
+        for unknown in set(wanted).difference(STATISTICS):
+            warn_ignored(f"define_metric(summary={unknown!r})")
+        if wanted or overwrite:
+            self.summary._define(name, wanted, bool(overwrite))
+        if direction or ("min" in wanted) != ("max" in wanted):
+            self._describe("goals", {name: direction or ("min" if "min" in wanted else "max")})
+        unheeded = {"hidden": hidden, "step_sync": step_sync is False, "goal": None if direction else goal}
+        warn_of_arguments("define_metric", unheeded | more)
+        return SimpleNamespace(name=name, step_metric=axis, summary=wanted or None)
 
     @never_raises(None)
-    def alert(self, title: str, text: str = "", *_: Any, **__: Any) -> None:
+    def alert(self, title: str, text: str = "", level: Any = None, wait_duration: Any = None) -> None:
         """Printed, and kept among the run's messages."""
-        self._run.logger.warning("%s: %s", title, text)
+        warn_of_arguments("alert", {"wait_duration": wait_duration})
+        is_error = getattr(level, "value", level) == "ERROR"
+        self._run.logger.log(logging.ERROR if is_error else logging.WARNING, "%s: %s", title, text)
 
     def finish(self, exit_code: int | None = None, quiet: bool | None = None) -> None:
         self._end(*(("failed", f"finished with exit_code={exit_code}") if exit_code else (None, None)))
 
+    def _step_aside(self) -> None:
+        """Stop being the run that `wandb.log`, `caboose.log` and new writers go to."""
+        self._commit()
+        self._on_end(self)
+        synced.end(self._run)
+        if caboose.current() is self._run:
+            _current.replace(None)
+
     def _end(self, state: str | None, reason: str | None) -> None:
         if not self._is_finished:
-            self._commit()
+            self._step_aside()
             self._is_finished = True
-            self._on_finish(self)
-            if caboose.current() is self._run:
-                _current.replace(None)
             self._run.close(state=state, reason=reason)
 
     def __enter__(self) -> Run:
@@ -233,10 +289,3 @@ class Run:
         if isinstance(error, SystemExit) and state == "finished":  # wandb takes any exit here for a failure
             state, reason = "failed", "the program exited inside `with wandb.init()`"
         self._end(state, reason)
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "_label":
-            return lambda *_, **__: None
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return NotStored(name)

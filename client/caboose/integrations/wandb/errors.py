@@ -1,6 +1,9 @@
-"""The exceptions that scripts catch around wandb's calls. Caboose raises none of them."""
+"""The exceptions that scripts catch around wandb's calls, and its functions that print."""
 
-from caboose.integrations.wandb._not_stored import NotStored
+from types import SimpleNamespace
+
+from caboose._shared.guard import say
+from caboose._shared.text import to_text
 
 
 class Error(Exception):
@@ -19,7 +22,12 @@ class UsageError(Error):
     pass
 
 
-def __getattr__(name: str) -> NotStored:
-    if name.startswith("_"):
-        raise AttributeError(name)
-    return NotStored(name)
+class UnsupportedError(UsageError):
+    pass
+
+
+def _print(string: object = "", *_: object, **__: object) -> None:
+    say(to_text(string))
+
+
+term = SimpleNamespace(termlog=_print, termwarn=_print, termerror=_print)
