@@ -198,7 +198,7 @@ class HardwareMonitor:
                 )
             window = run.windows.get(_HEARTBEAT)
             if run.malformed or window is None or now - window.sampled_at > FRESH_SECONDS:
-                reason = run.malformed or "The trainer is silent, or its client is too old to send figures."
+                reason = run.malformed or "The trainer is silent."
                 unavailable[run.watch.label(_HEARTBEAT)] = reason
         detail = "Taking what each trainer tells of itself." if self._runs else "No trainer is running."
         return SourceHealth("ok", detail, unavailable)

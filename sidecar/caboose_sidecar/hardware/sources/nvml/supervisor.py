@@ -53,8 +53,9 @@ class Supervisor:
 
     def ask(self) -> Answer:
         """Read every GPU once, or raise `NvmlUnavailable`."""
+        with self._lock:
+            self._killed = [process for process in self._killed if process.poll() is None]
         if time.monotonic() < self._retry_at:
-            self._reap()
             raise NvmlUnavailable(*self._failure)
         try:
             child = self._running_child()
@@ -80,7 +81,6 @@ class Supervisor:
             if self._closed:
                 raise NvmlUnavailable("absent", "Sampling has stopped.")
             if self._child is None:
-                self._killed = [process for process in self._killed if process.poll() is None]
                 if len(self._killed) >= MAX_UNKILLABLE:
                     detail = "NVML's processes are stuck in the driver. No other is started until one ends."
                     raise NvmlUnavailable("hung", detail)
@@ -108,11 +108,6 @@ class Supervisor:
             if child is not None:
                 self._killed.append(child.process)
                 child.kill()
-
-    def _reap(self) -> None:
-        with self._lock:
-            for process in self._killed:
-                process.poll()
 
 
 class _Child:

@@ -1,14 +1,12 @@
 """Runs every probe once, going round any that is slow or hangs.
 
-A worker thread takes the probes in turn while the main thread watches the clock. When a call overruns,
-that worker is left with it and a new one takes the rest. The late value is thrown away as stale.
+Each call has its own thread, which is left behind if it overruns. The late value is thrown away as stale.
 """
 
 from __future__ import annotations
 
 import threading
 import time
-from collections import Counter, deque
 
 import pynvml
 
@@ -33,8 +31,9 @@ _REFUSALS = (
 )
 
 
-class _Call:
+class _Call(threading.Thread):
     def __init__(self, uuid: str, probe: NvmlProbe) -> None:
+        super().__init__(daemon=True)
         self.uuid = uuid
         self.probe = probe
         self.began = time.monotonic()
@@ -57,37 +56,6 @@ class _Call:
         return self.ended is not None and time.monotonic() > self.ended + rest
 
 
-class _Worker(threading.Thread):
-    def __init__(self, waiting: deque[tuple[str, NvmlProbe]]) -> None:
-        super().__init__(daemon=True)
-        self._waiting = waiting
-        self._calls: list[_Call] = []
-        self._turn = threading.Lock()  # so that no probe is taken after the worker is abandoned
-        self._abandoned = False
-
-    def run(self) -> None:
-        while True:
-            with self._turn:
-                if self._abandoned or not self._waiting:
-                    return
-                self._calls.append(call := _Call(*self._waiting.popleft()))
-            call.run()
-
-    def finish(self) -> tuple[list[_Call], _Call | None]:
-        """Wait for the end or an overrun. Returns the calls that were in time, and the one that was not."""
-        timeout = CALL_SECONDS
-        while True:
-            self.join(timeout)
-            with self._turn:
-                if not self.is_alive():
-                    return self._calls, None
-                running = self._calls and self._calls[-1].ended is None
-                timeout = CALL_SECONDS - (self._calls[-1].seconds() if running else 0.0)
-                if timeout <= 0:
-                    self._abandoned = True
-                    return self._calls[:-1], self._calls[-1]
-
-
 class Sweeper:
     def __init__(self, devices: list[Device], probes: dict[str, list[NvmlProbe]]) -> None:
         self._devices = devices
@@ -99,15 +67,15 @@ class Sweeper:
         faults = [f"gpu{device['index']}: {device['error']}" for device in self._devices if device["error"]]
         answer = Answer(devices=self._devices, values={}, unavailable={}, late={}, faults=faults)
         self._late = [call for call in self._late if not call.rested()]
-        waiting = deque(self._probes)
         answered: list[_Call] = []
-        while waiting := self._without_late(waiting, answer):
-            worker = _Worker(waiting)
-            worker.start()
-            in_time, late = worker.finish()
-            answered += in_time
-            if late is not None:
-                self._late.append(late)
+        for uuid, probe in self._probes:
+            late = [call.probe for call in self._late if call.uuid == uuid]
+            if len(late) >= LATE_CALLS_A_GPU:
+                _leave_out(uuid, probe, "Not tried, as this GPU is not answering in time", answer)
+            elif probe not in late:
+                (call := _Call(uuid, probe)).start()
+                call.join(CALL_SECONDS)
+                (self._late if call.ended is None else answered).append(call)
         working = {call.uuid for call in answered if not isinstance(call.values[0], Exception)}
         for call in answered:
             self._record(call, answer, call.uuid in working)
@@ -117,19 +85,6 @@ class Sweeper:
             name = call.probe.readings[0].short_tag.replace("gpu", self._label(call.uuid), 1)
             answer["late"][name] = call.seconds()
         return answer
-
-    def _without_late(
-        self, waiting: deque[tuple[str, NvmlProbe]], answer: Answer
-    ) -> deque[tuple[str, NvmlProbe]]:
-        late = {(call.uuid, call.probe.readings) for call in self._late}
-        late_by_gpu = Counter(call.uuid for call in self._late)
-        kept: deque[tuple[str, NvmlProbe]] = deque()
-        for uuid, probe in waiting:
-            if late_by_gpu[uuid] >= LATE_CALLS_A_GPU:
-                _leave_out(uuid, probe, "Not tried, as this GPU is not answering in time", answer)
-            elif (uuid, probe.readings) not in late:
-                kept.append((uuid, probe))
-        return kept
 
     def _record(self, call: _Call, answer: Answer, gpu_works: bool) -> None:
         # Some drivers answer one optional call with "Unknown Error". A lost GPU answers every call so.
