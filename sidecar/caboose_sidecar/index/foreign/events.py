@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
+from caboose._shared.redaction import redact
 from caboose_sidecar.index.foreign import values as foreign_values
 from caboose_sidecar.index.foreign.layouts import Layout, Table, layout_of
 from caboose_sidecar.index.points import POINT, Points
@@ -175,7 +176,7 @@ class Decoded:
                 self._declared.add((kind, tag))
                 self.media.append(ForeignMedia(row, kind, tag, step, time, value))
             elif plugin == "hparams":
-                self.hparams |= foreign_values.hparams_of(value)
+                self.hparams |= redact(foreign_values.hparams_of(value))
             elif plugin in ("scalars", "text"):
                 wanted = "one number" if plugin == "scalars" else "text"
                 self.refusal = f"a value of {tag[:200]!r} is not {wanted}"
