@@ -80,7 +80,7 @@ def launches(openings: dict[int, list[Opening]]) -> list[Launch]:
     job: Launch | None = None  # the last launch, unless that is of another size and runs beside this one
     everyone = ((rank, opening) for rank, of_rank in openings.items() for opening in of_rank)
     for rank, opening in sorted(everyone, key=lambda item: item[1].start):
-        size = opening.hello.world_size if opening.hello else 1
+        size = opening.world_size
         launch = found[-1] if found and found[-1].world_size == size else job
         if launch is None or _begins_another(launch, rank, opening, rank in seen):
             before = job.ranks if job else {}

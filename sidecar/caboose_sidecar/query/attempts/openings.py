@@ -22,10 +22,10 @@ def start_of(stream: StreamSummary) -> int:
 
 @dataclass(eq=False)
 class Opening:
-    """One `init` of one rank. It has several streams if it was logged to after `close`."""
+    """One `init` of one rank. It has more streams if it was logged to after `close`, or a worker trained."""
 
     start: int
-    streams: dict[str, StreamSummary] = field(default_factory=dict)  # the oldest first
+    streams: dict[str, StreamSummary] = field(default_factory=dict)  # a worker's first, then by age
     inherited: str | None = None  # the stream of what it has copied from a parent
 
     @property
@@ -37,6 +37,11 @@ class Opening:
         """The first that says whether it resumes, or else the first."""
         hellos = [stream.hello for stream in self.streams.values() if stream.hello]
         return min(hellos, key=lambda each: (each.resume_step, each.resume) == (None, None), default=None)
+
+    @property
+    def world_size(self) -> int:
+        """A script that spawns its ranks does not know their number when it opens the run."""
+        return max((each.hello.world_size for each in self.streams.values() if each.hello), default=1)
 
     @property
     def resume_step(self) -> int | None:
@@ -121,4 +126,10 @@ def openings(streams: dict[str, StreamSummary]) -> list[Opening]:
     for stream, summary in streams.items():
         if summary.role is Role.INHERITED and summary.opened in found:
             found[summary.opened].inherited = stream
+    for opening in found.values():
+        # The process that called `init` outlives its workers, so it has the last word on how the run ended.
+        pids = {stream: each.hello and each.hello.pid for stream, each in opening.streams.items()}
+        opener = next(iter(pids.values()))
+        for stream in (stream for stream, pid in pids.items() if opener is None or pid in (opener, None)):
+            opening.streams[stream] = opening.streams.pop(stream)
     return list(found.values())
