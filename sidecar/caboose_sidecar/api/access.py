@@ -15,7 +15,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from caboose._shared.secrets import HTTP_TOKEN
-from caboose_sidecar.api.callers import Address, is_own_user_or_root
+from caboose_sidecar.callers import Address, is_own_user_or_root
 
 _PROBES = ("/healthz", "/readyz")
 # A page can point a name of its own at 127.0.0.1, but it cannot make a browser send one of these.

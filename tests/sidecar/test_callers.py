@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from caboose_sidecar.api import callers
+from caboose_sidecar import callers
 
 WAYS = {
     "proc": lambda *ends: callers._owner_from_proc(*ends) is not None,
