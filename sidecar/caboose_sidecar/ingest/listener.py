@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import socket
 from collections.abc import Callable
 
@@ -9,6 +11,9 @@ import zmq
 
 from caboose._shared.connection import HANDSHAKE_FAILURES, curve_pairs, monitor_events, watch
 from caboose._shared.protocol import MAX_RECORD_BYTES
+from caboose_sidecar.callers import is_own_user_or_root
+
+_MOST_KNOWN_PEERS = 100_000
 
 
 class _OneKey:
@@ -19,6 +24,13 @@ class _OneKey:
 
     def callback(self, domain: str, key: bytes) -> bool:
         return key == self._public
+
+
+def _is_from_own_user(frame: zmq.Frame) -> bool:
+    with socket.socket(fileno=os.dup(int(frame.get(zmq.SRCFD)))) as connection:
+        if connection.family == socket.AF_UNIX:  # its file's mode has decided
+            return True
+        return is_own_user_or_root(connection.getpeername()[:2], connection.getsockname()[:2])
 
 
 class Listener:
@@ -34,6 +46,8 @@ class Listener:
         self._monitor = watch(self.socket, zmq.EVENT_ACCEPTED | zmq.EVENT_DISCONNECTED | HANDSHAKE_FAILURES)
         self._connections: set[int] = set()
         self._key = key
+        self._has_open_port = False  # a loopback port with no key, which any user of the host can reach
+        self._is_let_in: dict[bytes, bool] = {}  # by the id that ZeroMQ gives each connection
         self._stop_authenticating: Callable[[], None] = lambda: None
 
     def bind(self, address: str) -> None:
@@ -48,6 +62,7 @@ class Listener:
             self.socket.set(zmq.TCP_KEEPALIVE_IDLE, 30)
             self.socket.set(zmq.TCP_KEEPALIVE_INTVL, 10)
             self.socket.set(zmq.TCP_MAXRT, 60_000)
+            self._has_open_port = not self._key
             if self._key:
                 self._require(self._key)
         self.socket.bind(address)
@@ -62,6 +77,21 @@ class Listener:
         self._stop_authenticating = authenticator.stop
         self.socket.set(zmq.CURVE_SERVER, 1)
         self.socket.set(zmq.CURVE_SECRETKEY, own_secret)
+
+    def receive(self) -> list[bytes]:
+        """The next message. Raises zmq.Again if there is none, or in place of one from another user."""
+        if not self._has_open_port:
+            return self.socket.recv_multipart(zmq.DONTWAIT)
+        frames = self.socket.recv_multipart(zmq.DONTWAIT, copy=False)
+        if (route := frames[0].bytes) not in self._is_let_in:
+            if len(self._is_let_in) >= _MOST_KNOWN_PEERS:
+                self._is_let_in.clear()
+            with contextlib.suppress(OSError):  # it has hung up, and its records wait in its spool
+                self._is_let_in[route] = _is_from_own_user(frames[-1])
+                self.refused_handshakes += not self._is_let_in[route]
+        if not self._is_let_in.get(route):
+            raise zmq.Again
+        return [frame.bytes for frame in frames]
 
     def count_connections(self) -> int:
         for event, value in monitor_events(self._monitor):
