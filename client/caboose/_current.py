@@ -44,8 +44,6 @@ def init(
         name, logdir, address, rank, world_size, resume_step, log_every, attach, resume=resume, fork=fork
     )
     if current and (before := _current.get(0)):
-        if before._handle.is_open:
-            process.replaced.append(before)
         before.close(0)
     run = Run(continued(settings).opened_now())
     run._open(config)

@@ -16,18 +16,12 @@ from msgspec import structs
 
 from caboose._config.settings import Settings
 from caboose._heartbeat import profiler
+from caboose._heartbeat.gpus import allocator
 from caboose._lifecycle.announcements import announce
+from caboose._lifecycle.frameworks import HydraJob, at_end_of_click_command
 from caboose._lifecycle.notebook import cells
 from caboose._lifecycle.origin import OriginLookup
-from caboose._lifecycle.outcome import (
-    STATES,
-    UNFINISHED_TRAINING,
-    Outcome,
-    calls_in_progress,
-    cause_of,
-    error_id,
-    outcome_of,
-)
+from caboose._lifecycle.outcome import STATES, UNFINISHED_TRAINING, Outcome, outcome_of
 from caboose._lifecycle.process import COPY_EXIT_SECONDS, process
 from caboose._recording.losses import windows_of
 from caboose._recording.recorder import Recorder
@@ -62,7 +56,6 @@ class Run:
     def __init__(self, settings: Settings, *, is_copy: bool = False) -> None:
         self._prefix: ContextVar[str] = ContextVar("caboose_name_scope", default="")
         self._logger: logging.Logger | None = None
-        self._opened_in = calls_in_progress()
         self._start(settings, is_copy)
         process.runs.add(self)
 
@@ -77,7 +70,8 @@ class Run:
         self._is_copy = is_copy
         self._origin: OriginLookup | None = None
         self._outcome: Outcome = outcome_of(None)
-        self._closed_during: str | None = None  # the id of the exception that was in flight at `close`
+        self._job: HydraJob | None = None
+        self._before_close: Callable[[], None] | None = None  # of an adapter that has trained in this attempt
 
     def _new_handle(
         self, settings: Settings, limits: Limits, on_open: Callable[[Stream], None]
@@ -87,9 +81,18 @@ class Run:
     @never_raises(None)
     def _open(self, config: object) -> None:
         if self._enabled:
+            if self._handle.settings.is_trainer:
+                process.go_on()
             self._handle.open(announce=True)
             if config is not None:
                 self._recorder.update_config(config)
+            self._job = HydraJob.current()
+            at_end_of_click_command(self._command_ends)
+
+    @never_raises(None)
+    def _command_ends(self) -> None:
+        if self._handle.is_open:
+            process.suspect(self, sys.exc_info()[1])
 
     def _stream_opened(self, stream: Stream) -> None:
         stream.is_resting, stream.is_stepless = self._steps.is_resting, self._wrapped_command is not None
@@ -98,7 +101,7 @@ class Run:
         if stream.info.is_trainer and not stream.is_stepless and profiler.is_wanted():
             steps = self._steps
             stream.profiler = profiler.Profiler(lambda: steps.current, steps.is_resting)
-        process.unfinished.add(self)
+        process.open_runs.add(self)
         process.watch_exit()
         cells.watch(stream)
         if stream.announce:
@@ -181,7 +184,9 @@ class Run:
     @never_raises(None)
     def _log(self, values: object, step: object, level: object) -> None:
         if self._enabled:
+            self._shapes = self._recorder.tags.shapes  # the sender takes them away to ask for a reading
             self._recorder.log(self._prefix.get(), values, step, level)
+            allocator.read_if_requested()
 
     @never_raises(None)
     def log_text(
@@ -261,6 +266,7 @@ class Run:
         """Log the window's weighted means as `loss/<name>` and `loss/total`, and start a new window."""
         if self._enabled:
             self._recorder.log_losses(self._prefix.get(), step, level, total)
+            allocator.read_if_requested()
 
     @contextlib.contextmanager
     def name_scope(self, name: str) -> Iterator[None]:
@@ -280,6 +286,7 @@ class Run:
         """Report how far a phase has come. Outside evaluation this sets the run's current step."""
         if self._enabled:
             self._recorder.progress(step, total, epoch, phase)
+            allocator.read_if_requested()
 
     @never_raises(None)
     def update_config(self, config: Any) -> None:
@@ -306,24 +313,25 @@ class Run:
         self, timeout: float | None = 5.0, *, state: str | None = None, reason: str | None = None
     ) -> bool:
         """End the run and flush it. `state` is `finished`, `failed`, `interrupted` or `killed`."""
-        in_flight = sys.exc_info()[1]
+        if self._before_close and self._handle.is_open:
+            self._before_close()
         if state is not None:
             self._outcome = _named_outcome(state, reason)
             if not self._handle.is_open and self._enabled and self._handle.settings.is_trainer:
                 self._handle.open()  # an outcome named after an earlier `close` still counts
         else:
+            if self._job and self._job.error and self._handle.is_open:
+                self._outcome = outcome_of(self._job.error)
             state_so_far, reason_so_far = cells.last_error(self._handle.first_stream) or self._outcome
             self._outcome = state_so_far, reason_so_far if reason is None else to_text(reason)
         if self._handle.is_open:
-            # After a `close` in a `finally`, only the exit can tell whether that exception was fatal.
-            self._closed_during = error_id(in_flight) if in_flight is not None and state is None else None
+            process.suspect(self, sys.exc_info()[1] if state is None else None)  # as in a `finally`
             origin, self._origin = self._origin, None
             if origin:
                 origin.finish(_ORIGIN_SECONDS if process.exited else min(_seconds(timeout), _ORIGIN_SECONDS))
             self._recorder.close(*self._outcome)
             announce(self._handle.settings, is_open=False)
-            if self._closed_during is None:
-                process.unfinished.discard(self)
+            process.open_runs.discard(self)
         deadline = monotonic() + _seconds(timeout)
         copied = self._recorder.gpu_queue.wait(deadline)
         return copied and self._handle.wait_until_delivered(deadline - monotonic())
@@ -337,10 +345,13 @@ class Run:
         state, reason = self._outcome_of(error)
         self.close(state=None if state == "finished" else state, reason=reason)
 
+    @property
+    def _is_outcome_named(self) -> bool:
+        return self._outcome[0] != "finished" and self._outcome != UNFINISHED_TRAINING
+
     def _outcome_of(self, error: BaseException | None) -> Outcome:
         # A SIGTERM handler names the outcome, and then exits with a code of its own.
-        is_named = self._outcome[0] != "finished" and self._outcome != UNFINISHED_TRAINING
-        return outcome_of(None if is_named and isinstance(error, SystemExit) else error)
+        return outcome_of(None if self._is_outcome_named and isinstance(error, SystemExit) else error)
 
     def _end_with(self, error: BaseException | None) -> None:
         state, reason = self._outcome_of(error)
@@ -348,16 +359,6 @@ class Run:
             self.close(0)
         else:
             self.close(0, state=state, reason=reason)
-
-    def _at_exit(self, error: BaseException | None) -> None:
-        causes = () if error is None else (error, error.__context__ or error, cause_of(error))
-        blamed = self._closed_during is not None and self._closed_during in map(error_id, causes)
-        self._end_with(error if self._handle.is_open or blamed else None)
-        self._handle.become_worker()  # nothing is left to close a stream that opens after this
-
-    def _interrupt(self, reason: str) -> None:
-        if self._handle.is_open:
-            self.close(0, state="interrupted", reason=reason)
 
     def _after_fork(self) -> None:
         self._handle.become_worker()

@@ -32,5 +32,5 @@ _callback = partial(getattr, _Phases())
 def collector_seconds() -> float:
     """Only the difference of two readings has a meaning, and none if one was taken during a collection."""
     if _callback not in gc.callbacks:
-        gc.callbacks.append(_callback)
+        gc.callbacks.insert(0, _callback)  # first, as the trainer may `pop` its own
     return (_stops[0] - _starts[0]) / 1e9

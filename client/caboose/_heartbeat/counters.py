@@ -8,7 +8,7 @@ import sys
 import time
 from typing import NamedTuple
 
-from caboose._heartbeat.gpus import allocator_memory
+from caboose._heartbeat.gpus import allocator
 
 _WORKERS_READ = 8  # each read can wait for the GIL
 
@@ -48,7 +48,7 @@ def cores() -> int | None:
 
 def gpus_in_use() -> list[int]:
     """A rank sees all of its node's GPUs, and a job on the CPU sees those of others."""
-    if by_torch := [index for index, (_, reserved) in enumerate(allocator_memory()) if reserved]:
+    if by_torch := [index for index, (_, reserved) in enumerate(allocator.memory) if reserved]:
         return by_torch
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").strip()
     return [0] if visible and "," not in visible and not visible.startswith("-") else []

@@ -8,7 +8,7 @@ import time
 
 from msgspec import structs
 
-from caboose._heartbeat.gpus import allocator_memory
+from caboose._heartbeat.gpus import allocator
 from caboose._shared.cgroup import MAX_FILE_BYTES, Cgroup
 from caboose._shared.guard import never_raises
 from caboose._shared.process_stats import READING_SECONDS, HeartbeatStats, ProcessStats
@@ -48,8 +48,9 @@ class StatsReader:
     @never_raises(None)
     def _read_all(self) -> None:
         self._stats = HeartbeatStats(
-            self._cgroup.figures(time.monotonic()), self._process(), allocator_memory()
+            self._cgroup.figures(time.monotonic()), self._process(), allocator.memory
         )
+        allocator.request()
 
     def _recount_oom_kills(self) -> None:
         """A trainer fails within moments of its worker's OOM kill, and the post-mortem needs to know."""

@@ -16,7 +16,6 @@ from caboose._heartbeat import counters
 from caboose._heartbeat.activities import Stack, place_of, stack_of
 from caboose._heartbeat.collector_time import collector_seconds
 from caboose._shared import os_threads
-from caboose._shared.guard import swallow
 from caboose._shared.profile import (
     LONGEST_NAME,
     LONGEST_WINDOW_SECONDS,
@@ -149,17 +148,16 @@ class StackSampler:
         try:
             with os_threads.collector_paused():
                 stacks = _stacks_of({each.thread for each in profilers})
-            places = {thread: place_of(stack) for thread, stack in stacks.items()}
-            (then, collected_then), now, collected = self._before, time.monotonic(), collector_seconds()
-            self._before = now, collected
-            collecting = collected - collected_then if 0 <= collected - collected_then <= now - then else 0.0
-            for each in profilers:
-                if place := places.get(each.thread):
-                    each.add(place, now - then, collecting)
-        except Exception as error:  # an audit hook may forbid the reading of frames
-            swallow(error)
+        except Exception:  # an audit hook forbids the reading of frames
             self.due = math.inf
             return
+        places = {thread: place_of(stack) for thread, stack in stacks.items()}
+        (then, collected_then), now, collected = self._before, time.monotonic(), collector_seconds()
+        self._before = now, collected
+        collecting = collected - collected_then if 0 <= collected - collected_then <= now - then else 0.0
+        for each in profilers:
+            if place := places.get(each.thread):
+                each.add(place, now - then, collecting)
         # At an even pace, the samples could fall on the same part of every step.
         self._count += 1
         self.due = now + SAMPLE_SECONDS * (0.5 + self._count * _GOLDEN_RATIO % 1)

@@ -26,8 +26,11 @@ def stacks() -> str:
     """The stacks of all threads but the caller's, with the main thread first."""
     if sys.version_info < (3, 14) and not getattr(sys, "_is_gil_enabled", lambda: True)():
         return "The stacks are left out: without the GIL, Python 3.13 can crash while they are read."
-    with os_threads.collector_paused():
-        frames = {ident: _lines(frame) for ident, frame in sys._current_frames().items()}
+    try:
+        with os_threads.collector_paused():
+            frames = {ident: _lines(frame) for ident, frame in sys._current_frames().items()}
+    except Exception:
+        return "The stacks are left out: the program's audit hook forbids reading them."
     del frames[os_threads.thread_id()]
     names = {thread.ident: thread.name for thread in threading.enumerate()}
     order = sorted(frames, key=lambda ident: ident != threading.main_thread().ident)

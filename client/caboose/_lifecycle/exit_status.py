@@ -1,84 +1,73 @@
-"""Finds the exception that is ending this process, which Python does not tell exit handlers."""
+"""Finds out what is ending this process, as far as an exit handler can.
+
+Python keeps an uncaught error for them. Of a `SystemExit` it keeps nothing, but the program's outermost frame
+shows that it did not run to its end.
+"""
 
 from __future__ import annotations
 
-import functools
-import gc
+import contextlib
 import sys
 import threading
-from types import FrameType
-from typing import Any, NoReturn
+from collections.abc import Iterator
+from types import FrameType, FunctionType
 
 from caboose._shared import os_threads
-from caboose._shared.guard import never_raises
 
-_fatal_exits: list[SystemExit] = []
-
-
-def wrap_sys_exit() -> None:
-    """Before Python 3.12, `sys.exit` makes an exception object only if some code asks for one.
-
-    This runs at import, because `sys.exit(main())` looks the function up before `main` opens a run.
-    """
-    exit_as_before = sys.exit
-
-    @functools.wraps(exit_as_before)
-    def exit_with_an_object(status: Any = None, /) -> NoReturn:
-        try:
-            exit_as_before(status)
-        except SystemExit:
-            raise
-
-    if sys.version_info < (3, 12):
-        sys.exit = exit_with_an_object
+# Stands for an exit whose status is known only once Python has ended.
+UNSEEN_EXIT = SystemExit()
 
 
-@functools.cache
-@never_raises(None)
-def _watch_exit_codes() -> None:
-    """The interpreter reads the `code` of the SystemExit that ends it, with no Python code on the stack.
+def _calls_in_progress(of_main_thread: bool = False) -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(1)
+    if of_main_thread:
+        frame = os_threads.current_frames().get(threading.main_thread().ident or 0)
+    while frame:
+        yield frame
+        frame = frame.f_back
 
-    Nothing else tells such an exit from one that was caught, or sees `raise SystemExit(1)` at all.
-    """
-    (members,) = gc.get_referents(vars(SystemExit))
-    code = members["code"]
 
-    def read(error: SystemExit) -> Any:
-        if sys._getframe().f_back is None:
-            _fatal_exits.append(error)
-        return code.__get__(error)
+def call_of(function: FunctionType, of_main_thread: bool = False) -> FrameType | None:
+    """Its innermost call in progress."""
+    with contextlib.suppress(Exception):  # an audit hook may forbid the reading of frames
+        return next(each for each in _calls_in_progress(of_main_thread) if each.f_code is function.__code__)
+    return None
 
-    members["code"] = property(read, code.__set__, code.__delete__)
-    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
+
+def _program_frame() -> FrameType | None:
+    """None on another thread or greenlet. It is a module's or `runpy`'s, so it keeps no model alive."""
+    with contextlib.suppress(Exception):  # as above
+        *_, outermost = _calls_in_progress()
+        if outermost.f_globals["__name__"] in ("__main__", "runpy"):
+            return outermost
+    return None
+
+
+def _has_returned(frame: FrameType) -> bool:
+    from opcode import opname  # only now, to keep the client's start short
+
+    return opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN_")
 
 
 class ExitWatcher:
     def __init__(self) -> None:
-        self._stale = getattr(sys, "last_value", None)
-        self._worker_frame = _multiprocessing_frame()
-        _watch_exit_codes()
+        self._program = _program_frame()
+        self._worker: FrameType | None = None
+
+    def watch_worker(self) -> None:
+        """In a worker of `multiprocessing`, which catches every error and may leave by `os._exit`."""
+        start = sys.modules["multiprocessing.process"].BaseProcess._bootstrap
+        self._worker = call_of(start, of_main_thread=True)
 
     def fatal_error(self) -> BaseException | None:
-        """Call it from an exit handler."""
-        if _fatal_exits:
-            return _fatal_exits.pop()
-        # A prompt or a notebook sets `last_value` for errors that end nothing, and so does pytest.
-        error: BaseException | None = getattr(sys, "last_value", None)
-        if error is not None and error is not self._stale and not hasattr(sys, "ps1"):
-            outermost = error.__traceback__.tb_frame if error.__traceback__ else None
-            if outermost is None or outermost.f_back is None:
-                return error
-        if self._worker_frame is None:
+        if self._worker:  # newer Pythons leave only the exit code to see
+            return sys.exc_info()[1] or SystemExit(self._worker.f_locals.get("exitcode"))
+        if hasattr(sys, "ps1"):  # at a prompt or in a notebook, no error ends the process
             return None
-        # `multiprocessing` catches its workers' errors. Newer Pythons leave only the exit code to see.
-        return sys.exc_info()[1] or SystemExit(self._worker_frame.f_locals.get("exitcode"))
-
-
-def _multiprocessing_frame() -> FrameType | None:
-    process = sys.modules.get("multiprocessing.process")
-    if process is None or process.parent_process() is None:
-        return None
-    frame = os_threads.current_frames().get(threading.main_thread().ident or 0)
-    while frame and frame.f_code is not process.BaseProcess._bootstrap.__code__:
-        frame = frame.f_back
-    return frame
+        with contextlib.suppress(Exception):  # as above
+            if self._program and _has_returned(self._program):
+                return None
+            # pytest, among others, sets these for errors that end nothing.
+            if (calls := getattr(sys, "last_traceback", None)) and calls.tb_frame.f_back is None:
+                return sys.last_value
+        return UNSEEN_EXIT

@@ -1,11 +1,8 @@
-"""The state and the reason that an exception gives a run, and which run an exception is about."""
+"""The state and the reason that an exception gives a run."""
 
 from __future__ import annotations
 
-import os
-import sys
-from types import FrameType
-
+from caboose._shared.exit_statuses import STOPPED_STATUSES
 from caboose._shared.text import to_text
 
 STATES = ("finished", "failed", "interrupted", "killed")
@@ -14,11 +11,12 @@ _CONTROL_EXCEPTIONS = {"TrialPruned": "pruned", "_TunerExitException": None, "Ge
 
 Outcome = tuple[str, str | None]
 UNFINISHED_TRAINING: Outcome = "failed", "training began and did not reach its end"
-# Calls in progress, by the ids of their frames and code. The frames themselves would keep a model alive.
-Calls = frozenset[tuple[int, int]]
+_STOPPED: Outcome = "interrupted", "stopped by a signal"
 
 
 def outcome_of(error: BaseException | None) -> Outcome:
+    if type(error).__name__ == "SIGTERMException":  # Lightning's exit has no status
+        return _STOPPED
     if error is None or (isinstance(error, SystemExit) and error.code in (None, 0)):
         return "finished", None
     for kind in type(error).__mro__:
@@ -29,6 +27,8 @@ def outcome_of(error: BaseException | None) -> Outcome:
     cause = cause_of(error)
     if isinstance(cause, KeyboardInterrupt):
         return "interrupted", "KeyboardInterrupt"
+    if isinstance(error, SystemExit) and error.code in STOPPED_STATUSES:
+        return _STOPPED
     import traceback  # only now, to keep the client's start short
 
     return "failed", to_text("".join(traceback.format_exception(cause)))
@@ -41,23 +41,11 @@ def cause_of(error: BaseException) -> BaseException:
     return cause.__cause__ if isinstance(cause.__cause__, KeyboardInterrupt) else cause
 
 
+def without_status(outcome: Outcome, suspected: Outcome | None) -> Outcome:
+    """For a run whose process exits with a status that cannot be learnt."""
+    return suspected or (outcome[0], outcome[1] or "the program exited, and its status is unknown")
+
+
 def error_id(error: BaseException) -> str:
-    """A unique id for an exception. Its `id()` is soon reused, and a reference would keep its tensors."""
-    return str(vars(error).setdefault("_caboose_id", os.urandom(8).hex()))
-
-
-def calls_in_progress() -> Calls:
-    calls = []
-    frame: FrameType | None = sys._getframe()
-    while frame:
-        calls.append((id(frame), id(frame.f_code)))
-        frame = frame.f_back
-    return frozenset(calls)
-
-
-def calls_ended_by(error: BaseException) -> Calls:
-    calls, call = [], cause_of(error).__traceback__
-    while call:
-        calls.append((id(call.tb_frame), id(call.tb_frame.f_code)))
-        call = call.tb_next
-    return frozenset(calls)
+    """Unique only while the error lives. A reference would keep its tensors, and a mark would change it."""
+    return f"{id(error)}-{id(type(error))}"

@@ -3,61 +3,87 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import os
 import sys
 import time
 import weakref
-from collections import deque
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from caboose._config.launchers import ray_worker
-from caboose._lifecycle.exit_status import ExitWatcher, wrap_sys_exit
-from caboose._lifecycle.outcome import Calls, calls_ended_by
+from caboose._heartbeat.gpus import allocator
+from caboose._lifecycle.exit_status import UNSEEN_EXIT, ExitWatcher
+from caboose._lifecycle.frameworks import HydraJob
+from caboose._lifecycle.outcome import Outcome, cause_of, error_id, outcome_of, without_status
 from caboose._shared import spool
 from caboose._shared.guard import never_raises
 from caboose._transport import journal, pending_work, stream_handle
-from caboose._transport.stream import arrivals
+from caboose._transport.stream import Stream, arrivals
+
+if TYPE_CHECKING:
+    from caboose._lifecycle.late_goodbyes import LateGoodbyes
 
 # A data loader's worker must not hold up training, and the daemon adopts what it leaves behind.
 COPY_EXIT_SECONDS = 0.5
 _GPU_EXIT_SECONDS = 5.0
-_MOST_REPLACED = 100
 
 
 class TrackedRun(Protocol):
-    _opened_in: Calls
+    _handle: stream_handle.StreamHandle
+    _job: HydraJob | None
+    _outcome: Outcome
+    _shapes: Any
 
-    def _end_with(self, error: BaseException) -> None: ...
-
+    @property
+    def step(self) -> int: ...
+    @property
+    def _is_outcome_named(self) -> bool: ...
+    def _end_with(self, error: BaseException | None) -> None: ...
     def _after_fork(self) -> None: ...
-    def _interrupt(self, reason: str) -> None: ...
-    def _at_exit(self, error: BaseException | None) -> None: ...
+
+
+class _Suspicion(NamedTuple):
+    """An error that a run has seen in flight. Only the exit can tell whether it was fatal."""
+
+    error_id: str
+    outcome: Outcome
 
 
 class Process:
     def __init__(self) -> None:
         self.runs: weakref.WeakSet[TrackedRun] = weakref.WeakSet()
-        self.unfinished: set[TrackedRun] = set()  # kept alive, as their exit still has something to write
-        self.replaced: deque[TrackedRun] = deque(maxlen=_MOST_REPLACED)  # closed by the next `init`
+        self.open_runs: set[TrackedRun] = set()  # kept alive, as their exit still has something to write
         self.exited = False
-        self._watcher: ExitWatcher | None = None
+        self._suspicions: dict[TrackedRun, _Suspicion] = {}
+        self._watcher = ExitWatcher()
+        self._is_watching_worker = False
 
     def watch_exit(self) -> None:
         if worker := ray_worker():
             worker.on_shutdown = self._at_ray_shutdown
-        if self._watcher is None:
-            self._watcher = ExitWatcher()
-            # Workers of `multiprocessing` skip `atexit`, and run these instead.
-            util = sys.modules.get("multiprocessing.util")
-            if util and sys.modules["multiprocessing.process"].parent_process() is not None:
-                util.Finalize(None, self.at_exit, exitpriority=-100)
+        # Workers of `multiprocessing` skip `atexit`, and run these instead.
+        util = sys.modules.get("multiprocessing.util")
+        if util and not self._is_watching_worker and sys.modules["multiprocessing.process"].parent_process():
+            self._is_watching_worker = True
+            self._watcher.watch_worker()
+            util.Finalize(None, self.exit_handler, exitpriority=-100)
 
-    def _at_ray_shutdown(self, error: BaseException | None, cut_short: bool) -> None:
-        for run in list(self.runs):
-            if cut_short and error is None:
-                run._interrupt("Ray Train stopped this worker while it trained")
-            run._at_exit(error)
-        self.at_exit()
+    def suspect(self, run: TrackedRun, error: BaseException | None) -> None:
+        self._suspicions.pop(run, None)
+        if error is not None and (outcome := outcome_of(error))[0] != "finished":
+            self._suspicions[run] = _Suspicion(error_id(error), outcome)
+
+    def go_on(self) -> None:
+        """Another training begins, so the errors seen so far have ended no more than a Hydra job."""
+        suspicions, self._suspicions = self._suspicions, {}
+        for run in list(suspicions):
+            if run._job and run._job.error:
+                run._end_with(run._job.error)
+
+    def divert_logging(self) -> None:
+        """For the sender's thread. Each run's next `log` finds no shape, and so takes the slow way."""
+        for run in list(self.open_runs):
+            run._shapes = {}
 
     @never_raises(None)
     def after_fork(self) -> None:
@@ -70,43 +96,88 @@ class Process:
         arrivals.clear()
         pending_work.busy.clear()
         journal.held.clear()
-        self.unfinished.clear()
-        self.replaced.clear()
-        self.exited, self._watcher = False, None
+        self.open_runs.clear()
+        self._suspicions.clear()
+        self.exited = self._is_watching_worker = False
         for run in list(self.runs):
             run._after_fork()
 
-    def _earlier_run_of(self, error: BaseException) -> TrackedRun | None:
-        """Hydra's multirun goes on to the other jobs after one fails, and raises that error at the end."""
-        ended = calls_ended_by(error)
-        # Of runs that fit equally well the latest is taken, because the ids of finished calls are reused.
-        runs = [*self.unfinished, *reversed(self.replaced)]
-        best = max(runs, key=lambda run: len(ended & run._opened_in), default=None)
-        return best if self.unfinished and best not in self.unfinished else None
+    def _at_ray_shutdown(self, error: BaseException | None, cut_short: bool) -> None:
+        for run in list(self.open_runs) if cut_short and error is None else ():
+            run._outcome = "interrupted", "Ray Train stopped this worker while it trained"
+        self._end_runs(error)
 
     @never_raises(None)
     def at_exit(self) -> None:
+        """For a process that has no error to report, and will run no exit handlers."""
+        self._end_runs(None)
+
+    @never_raises(None)
+    def exit_handler(self) -> None:
+        self._end_runs(self._watcher.fatal_error())
+
+    def _error_of(self, run: TrackedRun, fatal: BaseException | None) -> BaseException | None:
+        """The error that ends this run, given the one that ends the process."""
+        suspicion = self._suspicions.get(run)
+        if not (run._handle.is_open or suspicion):
+            return None
+        if run._job and run._job.has_ended:
+            return run._job.error
+        if suspicion and not run._handle.is_open and fatal is not None and fatal is not UNSEEN_EXIT:
+            causes = fatal, fatal.__context__ or fatal, cause_of(fatal)
+            return fatal if suspicion.error_id in map(error_id, causes) else None
+        return fatal
+
+    def _end_runs(self, fatal: BaseException | None) -> None:
         self.exited = True
-        error = self._watcher.fatal_error() if self._watcher else None
         deadline = time.monotonic() + _GPU_EXIT_SECONDS
         for waiting in list(pending_work.busy):
             if not waiting.wait(deadline):  # the device may be the very thing that failed
                 waiting.do_ready(give_up=True)
-        if error and (earlier := self._earlier_run_of(error)):
-            earlier._end_with(error)
-            error = None
-        for run in list(self.runs):
-            run._at_exit(error)
-        start = time.monotonic()
-        for stream in list(stream_handle.undelivered.values()):
-            timeout = stream.exit_patience
-            if not stream.wait(None, start + timeout - time.monotonic()) and timeout > COPY_EXIT_SECONDS:
-                stream_handle.give_up_on(stream)
+        errors = {run: self._error_of(run, fatal) for run in list(self.runs)}
+        suspected = {run: suspicion.outcome for run, suspicion in list(self._suspicions.items())}
+        undecided = _streams_that_await_status([run for run in errors if errors[run] is UNSEEN_EXIT])
+        late = _start_late_goodbyes() if undecided else None
+        for run, stream in undecided.items():
+            stream.ends_later = late is not None
+            if late is None:
+                run._outcome = without_status(run._outcome, suspected.get(run))
+        for run, error in errors.items():
+            run._end_with(error)
+            run._handle.become_worker()  # nothing is left to close a stream that opens after this
+        _wait_for_daemons()
+        for run, stream in undecided.items():
+            if late:
+                late.hand_over(stream, run.step, run._outcome, suspected.get(run))
+
+
+def _streams_that_await_status(runs: list[TrackedRun]) -> dict[TrackedRun, Stream]:
+    """A run that was closed while an error was in flight is reopened for this."""
+    undecided = [run for run in runs if run._handle.settings.is_trainer and not run._is_outcome_named]
+    for run in undecided:
+        run._handle.open()
+    return {run: stream for run in undecided if (stream := run._handle.first_stream)}
+
+
+def _start_late_goodbyes() -> LateGoodbyes | None:
+    with contextlib.suppress(Exception):  # there is no glibc or no `ctypes`, or no process can be started
+        from caboose._lifecycle.late_goodbyes import LateGoodbyes
+
+        return LateGoodbyes()
+    return None
+
+
+def _wait_for_daemons() -> None:
+    start = time.monotonic()
+    for stream in list(stream_handle.undelivered.values()):
+        timeout = stream.exit_patience
+        if not stream.wait(None, start + timeout - time.monotonic()) and timeout > COPY_EXIT_SECONDS:
+            stream_handle.give_up_on(stream)
 
 
 process = Process()
-wrap_sys_exit()
+allocator.on_request = process.divert_logging
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=process.after_fork)
 # Registered at import, so that it runs after the exit handlers that the trainer registers later.
-atexit.register(process.at_exit)
+atexit.register(process.exit_handler)

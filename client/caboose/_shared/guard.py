@@ -59,14 +59,25 @@ def _received_frame(callee: FrameType, caller: FrameType) -> bool:
     return False
 
 
-def reraise_if_from_signal_handler(error: BaseException) -> None:
-    """A handler runs on whatever stack it interrupts, and what it raises is meant for the trainer."""
+def _is_from_signal_handler(error: BaseException) -> bool:
     frames = [call.tb_frame for call in _calls(error)]
     if len(frames) < 2:
-        return
+        return False
     handlers = (signal.getsignal(number) for number in signal.valid_signals())
     codes = {getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers}
-    if any(frame.f_code in codes for frame in frames[1:]) or any(map(_received_frame, frames[1:], frames)):
+    return any(frame.f_code in codes for frame in frames[1:]) or any(map(_received_frame, frames[1:], frames))
+
+
+def _may_read_frames(error: BaseException) -> bool:
+    try:
+        return bool(error.__traceback__ and error.__traceback__.tb_frame.f_code)
+    except Exception:  # an audit hook forbids it
+        return False
+
+
+def reraise_if_from_signal_handler(error: BaseException) -> None:
+    """A handler runs on whatever stack it interrupts, and what it raises is meant for the trainer."""
+    if _may_read_frames(error) and _is_from_signal_handler(error):
         raise error
 
 
@@ -74,7 +85,7 @@ def swallow(error: Exception) -> None:
     """Report a bug in Caboose. Bad input and faults of the surroundings never come here."""
     reraise_if_from_signal_handler(error)
     *_, call = _calls(error)
-    place = f"{call.tb_frame.f_code.co_filename}:{call.tb_lineno}"
+    place = f"{call.tb_frame.f_code.co_filename if _may_read_frames(error) else 'line'}:{call.tb_lineno}"
     warn_once(place, f"internal error, ignored: {error!r} at {place}")
 
 

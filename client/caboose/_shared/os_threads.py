@@ -9,6 +9,7 @@ from __future__ import annotations
 import _thread
 import contextlib
 import gc
+import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -16,12 +17,8 @@ from types import BuiltinFunctionType, FrameType
 from typing import Any
 
 
-def _is_patched() -> bool:
-    return not isinstance(_thread.start_new_thread, BuiltinFunctionType)
-
-
 def _unpatched_module() -> Any:
-    if not _is_patched():
+    if isinstance(_thread.start_new_thread, BuiltinFunctionType):
         return _thread
     from importlib.machinery import BuiltinImporter
     from importlib.util import module_from_spec
@@ -40,12 +37,16 @@ thread_id: Callable[[], int] = _module.get_ident
 native_thread_id: Callable[[], int] = getattr(_module, "get_native_id", thread_id)
 
 
-def start(target: Callable[[], None], name: str) -> None:
-    """Start a thread that the interpreter's exit does not wait for."""
-    if _is_patched():
+def start(target: Callable[[], None]) -> None:
+    """Start a thread that takes no signal, and that `threading` neither lists, traces nor waits for."""
+    # A thread begins with the mask of the one that starts it. The signal of a crash cannot wait.
+    crashes = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL}
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - crashes)
         _start_new_thread(target, ())
-    else:
-        threading.Thread(target=target, name=name, daemon=True).start()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 @contextlib.contextmanager

@@ -118,6 +118,7 @@ class Delivery:
         if data:
             self._data_sent_at = now
         self._flush_sent, self._last_sent = message.flush, message.last
+        message.last &= not self.stream.ends_later
         return message, data
 
     def acknowledge(self, ack: Ack) -> None:
@@ -146,6 +147,8 @@ class Delivery:
         if ack.complete:
             stream.delete()
             stream.delivered = True
+        elif stream.ends_later and self._last_sent:
+            stream.delivered = self.durable >= stream.journal.end()[0]
         stream.wake_waiters()
 
     def _learn_logdir(self, ack: Ack) -> None:

@@ -34,7 +34,7 @@ class Sender:
         os.set_blocking(self._wake_writer, False)
 
     def start(self) -> None:
-        os_threads.start(self._run, "caboose-sender")
+        os_threads.start(self._run)
 
     def wake(self) -> None:
         with contextlib.suppress(BlockingIOError):

@@ -58,6 +58,7 @@ class Stream:
         self.flush_asked = 0
         self.flush_done = 0
         self.delivered = False
+        self.ends_later = False  # its goodbye comes from another process, once the exit status is known
         self.left_behind = False
         self.exit_patience = 5.0  # how long the process's exit may still wait for this stream
         self._flush_numbers = itertools.count(1)

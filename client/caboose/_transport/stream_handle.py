@@ -42,7 +42,7 @@ def _wake_sender() -> None:
         )
 
         sender().wake()
-    except (ImportError, OSError) as error:  # out of descriptors, say; the next flush tries again
+    except Exception as error:  # out of descriptors, or an audit hook objects; the next flush tries again
         reraise_if_from_signal_handler(error)
         warn_once("sender", f"cannot reach the daemon ({error}); records wait in the spool")
 
@@ -183,9 +183,11 @@ class StreamHandle:
         for which in sorted(self._open):
             if stream := self._open.pop(which, None):
                 self._closed = [*(other for other in self._closed if not other.delivered), stream]
-                if which == _FIRST:
+                if which == _FIRST and not stream.ends_later:
                     stream.journal.append(frame_of(goodbye), force=True)
                 stream.journal.finish()
+                if stream.ends_later:
+                    stream.ask_flush()
                 _wake_sender()
 
     def wait_until_delivered(self, timeout: float) -> bool:

@@ -1,5 +1,7 @@
 """How a run ended: the real exit status, errors that a framework catches, and a notebook's cells."""
 
+import sys
+
 import pytest
 
 CLICK_EXIT = """import click
@@ -13,18 +15,32 @@ def main():
   signal.signal(signal.SIGINT, signal.default_int_handler)
   {}signal.raise_signal(signal.SIGINT)
 main({})"""
+CLOSED_DURING_AN_ERROR = """try:
+  try: 1 / 0
+  finally: caboose.current().close(60)
+except Exception: sys.exit({})"""
 ENDINGS = {
-    "sys.exit(1)": (1, "failed", "SystemExit: 1"),
-    "raise SystemExit(3)": (3, "failed", "SystemExit: 3"),
-    "exit('no data')": (1, "failed", "no data"),
+    "sys.exit(1)": (1, "failed", "status 1"),
+    "raise SystemExit(3)": (3, "failed", "status 3"),
+    "exit('no data')": (1, "failed", "status 1"),
     "sys.exit(0)": (0, "finished", None),
     "raise SystemExit": (0, "finished", None),
     "try: sys.exit(2)\nexcept SystemExit as error: assert error.code == 2": (0, "finished", None),
-    "try: 1 / 0\nexcept Exception: sys.exit(1)": (1, "failed", "ZeroDivisionError"),
-    "try: raise KeyboardInterrupt\nexcept BaseException: sys.exit(130)": (130, "interrupted", "Keyboard"),
+    "sys.exit(10)": (10, "failed", "status 10"),
+    "sys.exit(256)": (0, "finished", None),
+    "try: sys.exit(3)\nfinally: caboose.current().close(60)": (3, "failed", "SystemExit: 3"),
+    CLOSED_DURING_AN_ERROR.format(1): (1, "failed", "ZeroDivisionError"),
+    CLOSED_DURING_AN_ERROR.format(0): (0, "finished", None),
+    "caboose.current().close(60, state='killed', reason='why'); sys.exit(1)": (1, "killed", "why"),
+    "sys.executable = '/nowhere'; sys.exit(0)": (0, "finished", "status is unknown"),
+    "try: raise KeyboardInterrupt\nexcept BaseException: sys.exit(130)": (130, "interrupted", "status 130"),
     "import threading; threading.Thread(target=sys.exit, args=[1]).start()": (0, "finished", None),
     CLICK_EXIT: (0, "finished", None),
     CLICK_CTRL_C.format("", "standalone_mode=False"): (1, "interrupted", "KeyboardInterrupt"),
+    CLICK_CTRL_C.format("caboose.init(); ", ""): (1, "interrupted", "KeyboardInterrupt"),
+    CLICK_CTRL_C.format("caboose.init()\n  try: ", "").replace(
+        "\nmain(", "\n  finally: caboose.current().close()\nmain("
+    ): (1, "interrupted", "KeyboardInterrupt"),
     CLICK_CTRL_C.format("with caboose.current(): ", ""): (1, "interrupted", "KeyboardInterrupt"),
     "try: raise KeyboardInterrupt\nexcept BaseException: 1 / 0": (1, "failed", "ZeroDivisionError"),
     "caboose.current().close(60); sys.exit(1)": (1, "finished", None),
@@ -35,13 +51,52 @@ ENDINGS = {
 def test_the_state_follows_the_exit_status(train, daemon, name, ending):
     code, state, reason = ENDINGS[ending]
     train(f"caboose.init().log({{'x': 1}})\n{ending}", code=code)
-    run = daemon.await_state(name, state)
+    assert (run := daemon.run(name))["state"] == state
     assert reason in run["reason"] if reason else run["reason"] is None
 
 
 def test_an_exit_that_was_looked_up_before_the_run_opened_is_seen(train, daemon, name):
     train("def main():\n  caboose.init()\n  return 4\nsys.exit(main())", code=4)
-    assert "SystemExit: 4" in daemon.await_state(name, "failed")["reason"]
+    assert "status 4" in daemon.run(name)["reason"]
+
+
+def test_an_exit_ends_every_open_run_on_a_daemon_that_sees_no_spool(shared_lab, train, daemon, name):
+    source = f"""
+        for number in range(3):
+            caboose.init(f"{name}/{{number}}", current=False).log({{"x": number}}, step=7)
+        sys.exit(3)
+    """
+    assert train(source, {"CABOOSE_SPOOL": (spool := shared_lab.root / "elsewhere")}, code=3).warnings == []
+    runs = [daemon.run(f"{name}/{number}") for number in range(3)]
+    assert [(run["state"], run["step"], run["dropped"]) for run in runs] == [("failed", 7, {})] * 3
+    assert list(spool.glob("[0-9a-f]*")) == []
+
+
+def test_an_exit_with_no_daemon_leaves_its_state_in_the_spool(lab):
+    lab.settings["CABOOSE_ADDRESS"] = lab.address
+    lab.train("caboose.init('r').log({'x': 1}, step=1); sys.exit(3)", code=3)
+    daemon = lab.serve()
+    run = daemon.await_state("r", "failed")
+    assert "status 3" in run["reason"] and run["dropped"] == {} and daemon.scalars("r", "x") == [(1, 1)]
+
+
+@pytest.mark.parametrize(("then", "code", "state"), [("pass", 3, "failed"), ("os._exit(0)", 0, "finished")])
+def test_a_run_has_no_end_until_its_status_is_known(shared_lab, daemon, name, then, code, state):
+    source = f"""\
+import atexit, os, sys
+@atexit.register
+def after_cabooses():
+    print("ready", flush=True); input(); {then}
+import caboose
+caboose.init("{name}").log({{"x": 1}})
+sys.exit(3)
+"""
+    trainer = shared_lab.spawn([sys.executable, "-c", source])
+    trainer.hear("ready")
+    assert daemon.run(name)["state"] == "running"
+    trainer.tell()
+    trainer.finish(code)
+    assert daemon.await_state(name, state)["reason"].endswith("3" if code else "unknown")
 
 
 HYDRA = """
@@ -49,9 +104,13 @@ HYDRA = """
 
     @hydra.main(version_base=None)
     def main(config):
-        caboose.init(f"{os.environ['CABOOSE_RUN']}/{config.n}", config=config).log({"x": 1})
-        if config.n == 1:
-            raise RuntimeError("the loss exploded")
+        run = caboose.init(f"{os.environ['CABOOSE_RUN']}/{config.n}", config=config)
+        try:
+            if config.n % 2:
+                raise RuntimeError("the loss exploded")
+        finally:
+            if config.n == 5:
+                run.close()
 
     os.environ.pop("HYDRA_FULL_ERROR", None)
     sys.argv[1:] = ARGUMENTS
@@ -62,9 +121,12 @@ HYDRA = """
 @pytest.mark.framework
 @pytest.mark.parametrize(
     ("arguments", "states"),
-    [(["+n=1"], {1: "failed"}), (["-m", "+n=0,1,2"], {0: "finished", 1: "failed", 2: "finished"})],
+    [
+        (["+n=1"], {1: "failed"}),
+        (["-m", "+n=0,1,5,3,2"], {0: "finished", 1: "failed", 5: "failed", 3: "failed", 2: "finished"}),
+    ],
 )
-def test_under_hydra_the_job_that_raised_has_failed(train, daemon, name, arguments, states):
+def test_under_hydra_every_job_that_raised_has_failed(train, daemon, name, arguments, states):
     train(HYDRA.replace("ARGUMENTS", repr(arguments)), code=1)
     assert {n: daemon.run(f"{name}/{n}")["state"] for n in states} == states
     assert "RuntimeError: the loss exploded" in daemon.run(f"{name}/1")["reason"]

@@ -71,11 +71,38 @@ def test_the_commit_is_that_of_the_script_wherever_it_is_run_from(shared_lab, da
     }
 
 
-def test_no_git_and_a_broken_repository_give_null(shared_lab, daemon, script):
+def test_no_git_and_a_broken_repository_give_the_reason(shared_lab, daemon, script):
     waiting_for_git(script)
-    assert origin(shared_lab, daemon, script, "no git", env={"PATH": "/nowhere"})["git"] is None
+    found = origin(shared_lab, daemon, script, "no git", env={"PATH": "/nowhere"})
+    assert (found["git"], found["no_git"]) == (None, "git is not installed")
     (script.parent / ".git/HEAD").write_text("nonsense")
-    assert origin(shared_lab, daemon, script, "broken")["git"] is None
+    found = origin(shared_lab, daemon, script, "broken")
+    assert (found["git"], found["no_git"]) == (None, "git cannot read the repository")
+
+
+def test_another_owners_repository_gives_its_commit_and_runs_nothing_of_its_config(
+    shared_lab, daemon, script
+):
+    waiting_for_git(script)
+    root, commit = script.parent, git(script.parent, "rev-parse", "HEAD")
+    (root / ".git/info/attributes").write_text("* filter=noted")
+    git(root, "config", "filter.noted.clean", f"touch {root}/ran; cat")
+    os.utime(script, (0, 0))
+    another = {
+        "GIT_TEST_ASSUME_DIFFERENT_OWNER": 1,
+        "GIT_CONFIG_GLOBAL": os.devnull,
+        "GIT_CONFIG_NOSYSTEM": 1,
+    }
+    found = origin(shared_lab, daemon, script, "theirs", env=another)
+    assert found["git"] == {"commit": commit, "branch": "main", "dirty": None} and not (root / "ran").exists()
+    git(root, "status")
+    assert (root / "ran").exists()
+
+
+def test_a_script_that_leaves_at_once_has_its_origin(shared_lab, daemon):
+    shared_lab.train("caboose.init('at once'); os._exit(0)")
+    found = daemon.await_state("at once", "killed")["origin"]
+    assert found["command"][0] == sys.executable and found["no_git"]
 
 
 def test_a_git_that_hangs_holds_up_no_run(shared_lab, daemon, script):
@@ -88,7 +115,7 @@ def test_a_git_that_hangs_holds_up_no_run(shared_lab, daemon, script):
         [sys.executable, script, "hung"], {"PATH": f"{script.parent}:{os.environ['PATH']}"}
     )
     eventually((script.parent / "called").exists)
-    assert eventually(lambda: daemon.run("hung")["origin"])["git"] is None
+    eventually(lambda: "took over 5 s" in (daemon.run("hung")["origin"] or {}).get("no_git", ""))
     assert psutil.Process(trainer.pid).children() == []
     trainer.tell()
     trainer.finish()

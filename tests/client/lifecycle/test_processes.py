@@ -58,7 +58,7 @@ def test_a_thousand_pickled_copies_share_one_stream_a_process(train, daemon, nam
                 counts = pool.starmap(work, [(run, number) for number in range(1000)], chunksize=1)
                 pool.close(); pool.join()
             journals, descriptors, threads = map(max, zip(*counts))
-            assert journals == 1 and descriptors < 40 and threads == 2, counts[-1]
+            assert journals == 1 and descriptors < 40 and threads == 1, counts[-1]
         """
     )
     eventually(lambda: daemon.scalars(name, "n") == [(number, number) for number in range(1000)])

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import Raw, json
 
+from caboose._heartbeat.gpus import allocator
 from caboose._heartbeat.process_stats import StatsReader
 from caboose._shared.protocol import GpuView
 from caboose_sidecar.hardware import monitor as monitor_module
@@ -22,7 +23,12 @@ HALF_FULL = Raw(b'{"cgroup": {"memory": {"used": 1, "limit": 2}}, "of_a_later_cl
 
 
 def own_gpu_figures():
-    values = heartbeat_values(Raw(json.encode(StatsReader().stats(0, ending=False))), with_process=False)
+    reader = StatsReader()
+    reader.stats(0, ending=False)
+    allocator.read_if_requested()  # as a logging call does
+    stats = reader.stats(1, ending=False)
+    allocator.memory, allocator._is_requested = (), False
+    values = heartbeat_values(Raw(json.encode(stats)), with_process=False)
     return {tag.removeprefix("hardware/"): value for tag, value in values.items() if "/gpu" in tag}
 
 
@@ -84,7 +90,7 @@ def test_the_sender_imports_nothing_and_importing_caboose_loads_none_of_this(lab
         late = {"caboose._heartbeat.process_stats", "caboose._shared.cgroup", "caboose._config.ray"}
         tell(sorted(late & sys.modules.keys()))
         def note(event, arguments):
-            if event == "import" and threading.current_thread().name == "caboose-sender":
+            if event == "import" and threading.get_ident() != threading.main_thread().ident:
                 tell(arguments[0])
         sys.addaudithook(note)
         run = caboose.init("r")
