@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from caboose._config.settings import resolve_settings
+from caboose._config.settings import Settings, resolve_settings
 from caboose._lifecycle.process import process
 from caboose._recording.values import CONFIG_KINDS, as_mapping
 from caboose._run import Run
@@ -43,6 +43,11 @@ def init(
     settings = resolve_settings(
         name, logdir, address, rank, world_size, resume_step, log_every, attach, resume=resume, fork=fork
     )
+    return start(settings, config, current)
+
+
+def start(settings: Settings, config: Any = None, current: bool = True) -> Run:
+    """`init`, for an adapter that has worked out the settings."""
     if current and (before := _current.get(0)):
         before.close(0)
     run = Run(continued(settings).opened_now())
