@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import sys
+from typing import NoReturn
 
 import click
 
@@ -49,10 +51,18 @@ def main() -> None:
         error.show()
         sys.exit(error.exit_code)
     except click.ClickException as error:
-        say(" ".join(error.format_message().split()))
-        sys.exit(error.exit_code)
+        _refuse(" ".join(error.format_message().split()), error.exit_code)
     except click.Abort:
         sys.exit(130)
     except (Refusal, OSError) as error:
-        say(str(error))
-        sys.exit(1)
+        _refuse(str(error), 1)
+
+
+def _refuse(cause: str, code: int) -> NoReturn:
+    say(cause)
+    # The output of `caboose run` is its command's, and so are these flags.
+    if sys.argv[1:2] != ["run"] and any(
+        word.partition("=")[0] in ("--json", "--fields") for word in sys.argv
+    ):
+        click.echo(json.dumps({"detail": cause}))
+    sys.exit(code)

@@ -16,8 +16,8 @@ from caboose_sidecar.api import alerts, diagnosis, health, page, pictures, runs,
 from caboose_sidecar.api.models import Problem
 from caboose_sidecar.api.parts import Parts
 from caboose_sidecar.api.prometheus import route
+from caboose_sidecar.errors import BadQuestion
 from caboose_sidecar.query.catalog import NotFound
-from caboose_sidecar.query.matching import LongGlob
 
 # A refusal repeats the caller's names, which can be of any length and number.
 _MAX_CAUSES = 10
@@ -46,7 +46,7 @@ async def _wrong_query(request: Request, error: RequestValidationError) -> Reada
     return ReadableJSON({"detail": "; ".join(causes)}, 422)
 
 
-async def _long_glob(request: Request, error: LongGlob) -> ReadableJSON:
+async def _bad_question(request: Request, error: BadQuestion) -> ReadableJSON:
     return ReadableJSON({"detail": str(error)}, 422)
 
 
@@ -86,7 +86,7 @@ def make_app(parts: Parts) -> FastAPI:
         exception_handlers={
             NotFound: _not_found,
             RequestValidationError: _wrong_query,
-            LongGlob: _long_glob,
+            BadQuestion: _bad_question,
             sqlite3.Error: _unreadable,
             OSError: _unreadable,
         },

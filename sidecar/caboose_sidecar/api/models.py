@@ -7,10 +7,13 @@ from pydantic import BaseModel, ConfigDict
 
 from caboose_sidecar.hardware.report import HardwareReport
 from caboose_sidecar.query.alerts import AlertReport, FullAlertReport
+from caboose_sidecar.query.curves import Curve
+from caboose_sidecar.query.groups import Group
 from caboose_sidecar.query.listed_runs import ListedRun
 from caboose_sidecar.query.output_formats import Number
 from caboose_sidecar.query.overview import Indexing
 from caboose_sidecar.query.runs import RunReport
+from caboose_sidecar.query.study import Column
 
 
 class StrictQuery(BaseModel):
@@ -40,6 +43,19 @@ class NoSuch(Problem):
 class Runs:
     runs: list[ListedRun]
     next: str | None
+    columns: list[Column]
+    differing: list[str]  # the settings and labels that tell this page's runs apart
+
+
+@dataclass
+class Groups:
+    groups: list[Group]
+    columns: list[Column]
+
+
+@dataclass
+class Curves:
+    curves: list[Curve]
 
 
 @dataclass

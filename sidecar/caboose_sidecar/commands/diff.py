@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -26,17 +27,15 @@ def command(runs: tuple[str, str], as_json: bool, **places: str) -> None:
         reading.one_run(index, runs[0]) as one,
         reading.one_run(index, runs[1]) as other,
     ):
-        names, found = (
-            [one.name, other.name],
-            details.difference(details.details(one), details.details(other)),
-        )
+        names, both = [one.name, other.name], (details.details(one), details.details(other))
+    found = details.difference(*both)
     if as_json:
         plain = {
             section: {key: [None if each is ... else each for each in values] for key, values in rows.items()}
             for section, rows in found.items()
         }
         reading.print_json({"runs": names, **plain})
-    elif rows := [row for section, of_section in found.items() for row in _rows(section, of_section)]:
+    elif rows := [row for section, of_section in found.items() for row in _rows(section, of_section, both)]:
         click.echo("\n".join(tables.lines([["", *names], *rows], tables.terminal_width())))
     else:
         click.echo("The two runs do not differ.")
@@ -56,8 +55,8 @@ def _where_they_differ(texts: list[str]) -> list[str]:
     return ["~" * bool(start) + each[start : len(each) - end] + "~" * bool(end) for each in texts]
 
 
-def _rows(section: str, found: dict[str, list[Any]]) -> list[list[str]]:
-    from caboose_sidecar.query.listed_runs import Order
+def _rows(section: str, found: dict[str, list[Any]], runs: Sequence[Any]) -> list[list[str]]:
+    from caboose_sidecar.query.goals import goal_of
 
     rows = [[section.upper(), "", ""]] if found else []
     for key, values in found.items():
@@ -66,8 +65,9 @@ def _rows(section: str, found: dict[str, list[Any]]) -> list[list[str]]:
                 [f"  {key}", *_where_they_differ([tables.named_setting(key, each) for each in values])]
             )
             continue
-        last, best = ([getattr(each, way, None) for each in values] for way in ("last", Order.of(key).by))
+        goal = goal_of(key, runs).best
+        last, best = ([getattr(each, way, None) for each in values] for way in ("last", goal))
         rows.append([f"  {key}", *map(tables.result, last)])
         if best[0] != best[1] and any(each not in (None, own) for each, own in zip(best, last, strict=True)):
-            rows.append([f"  {key}:{Order.of(key).by}", *map(tables.result, best)])
+            rows.append([f"  {key}:{goal}", *map(tables.result, best)])
     return rows

@@ -2,7 +2,8 @@
 
     track    one series' points from one stream, with the same flags
     chunk    some of a track's points, ordered by step and then time
-    outline  the extremes of some consecutive chunks' points, cell by cell: what a chart of them needs
+    outline  the extremes of some consecutive chunks' points, cell by cell: what a chart of them needs.
+             It also has their sums, for means.
 
 Only a track's last chunk ever changes, and only while it is small. An outline never does.
 """
@@ -18,6 +19,7 @@ import numpy as np
 
 from caboose_sidecar.index.outlines import outline
 from caboose_sidecar.index.points import POINT, Points, in_order
+from caboose_sidecar.index.sums import SUM, Sums, steps_a_sum, summed
 
 CELLS = (256, 4096)  # points, in an outline's `fine` and `coarse` forms
 OUTLINE_POINTS = 1 << 15
@@ -49,6 +51,12 @@ def points_of(db: sqlite3.Connection, chunk: int) -> Points:
 def outlines_of(db: sqlite3.Connection, outlines: Iterable[int | None], cell: int) -> Points:
     query = f"SELECT {'fine' if cell == CELLS[0] else 'coarse'} FROM outlines WHERE id = ?"
     return _unpacked(row for outline in outlines for row in db.execute(query, (outline,)))
+
+
+def sums_of(db: sqlite3.Connection, outline: int) -> Sums:
+    if (row := db.execute("SELECT sums FROM outlines WHERE id = ?", (outline,)).fetchone()) is None:
+        raise Vanished
+    return np.frombuffer(row[0], SUM)
 
 
 def last_outlined(db: sqlite3.Connection, track: int) -> int:
@@ -94,7 +102,8 @@ def _outline_if_due(db: sqlite3.Connection, track: int) -> None:
     steps, times = points["step"], points["time"]
     bounds = int(steps[0]), int(steps[-1]), float(times.min()), float(times.max())
     fine, coarse = (outline(points, cell).tobytes() for cell in CELLS)
+    sums = summed(points, steps_a_sum(*bounds[:2])).tobytes()
     db.execute(
-        "INSERT INTO outlines VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        (track, first, last, count, *bounds, *extremes_of(points), coarse, fine),
+        "INSERT INTO outlines VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        (track, first, last, count, *bounds, *extremes_of(points), coarse, fine, sums),
     )

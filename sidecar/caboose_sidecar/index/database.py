@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 # Part of the file's name: an upgrade starts a new index, and so reads the events that were refused before.
 # A release that knows more kinds of record must read the files anew.
-_VERSION = f"9.{event_metadata.VERSION}.{len(KINDS)}"
+_VERSION = f"10.{event_metadata.VERSION}.{len(KINDS)}"
 _SCHEMA = """
 PRAGMA page_size = 16384;
 PRAGMA journal_mode = WAL;
@@ -56,7 +56,7 @@ CREATE INDEX IF NOT EXISTS chunks_of_track ON chunks (
 CREATE TABLE IF NOT EXISTS outlines (
     id INTEGER PRIMARY KEY, track INTEGER, first_chunk INTEGER, last_chunk INTEGER, count INTEGER,
     low_step INTEGER, high_step INTEGER, earliest REAL, latest REAL,
-    least REAL, least_step INTEGER, most REAL, most_step INTEGER, coarse BLOB, fine BLOB);
+    least REAL, least_step INTEGER, most REAL, most_step INTEGER, coarse BLOB, fine BLOB, sums BLOB);
 CREATE INDEX IF NOT EXISTS outlines_of_track ON outlines (
     track, last_chunk, first_chunk, count, low_step, high_step, earliest, latest,
     least, least_step, most, most_step);
@@ -66,6 +66,9 @@ CREATE TABLE IF NOT EXISTS texts (
 CREATE INDEX IF NOT EXISTS texts_of_series ON texts (series, step, time, id, stream, flags);
 CREATE TABLE IF NOT EXISTS alerts (directory TEXT, stream TEXT, time REAL, kind TEXT, record BLOB);
 CREATE INDEX IF NOT EXISTS alerts_by_time ON alerts (time, directory);
+CREATE TABLE IF NOT EXISTS remembered (
+    directory TEXT, question BLOB, run TEXT, signature TEXT, answer BLOB, PRIMARY KEY (question, run));
+CREATE INDEX IF NOT EXISTS remembered_of_directory ON remembered (directory);
 PRAGMA user_version = 1;
 COMMIT;
 """

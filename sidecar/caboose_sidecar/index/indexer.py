@@ -141,7 +141,7 @@ def _forget(db: sqlite3.Connection, directory: str) -> None:
         db.execute(query, (directory,))
     for table in ("tracks", "texts"):
         db.execute(f"DELETE FROM {table} WHERE series IN ({series})", (directory,))
-    for table in ("series", "streams", "alerts", "files"):
+    for table in ("series", "streams", "alerts", "remembered", "files"):
         db.execute(f"DELETE FROM {table} WHERE directory = ?", (directory,))
 
 

@@ -123,6 +123,11 @@ class RunView:
     def report(self, liveness: Liveness) -> RunReport:
         return runs.run_report(self.name, self.history, liveness)
 
+    def size(self) -> int:
+        """The bytes of its event files."""
+        known = (indexer.known_files(self._db, each) for each in self.directories.values())
+        return sum(file.position + file.tail for files in known for file in files.values())
+
     def latest_alerts(self, limit: int) -> list[alerts.AlertReport]:
         return alerts.newest(self._db, self.directories.values(), limit, self.until)
 

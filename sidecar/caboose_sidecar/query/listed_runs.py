@@ -1,23 +1,29 @@
-"""Runs with the summaries of chosen tags, and which of them is best."""
+"""Runs with the summaries of chosen tags."""
 
 from __future__ import annotations
 
-import re
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from caboose._shared.numbers import json_number
+from caboose_sidecar.errors import BadQuestion
 from caboose_sidecar.index.database import Index
 from caboose_sidecar.query import catalog, matching
-from caboose_sidecar.query.catalog import RunView
+from caboose_sidecar.query.catalog import NotFound, RunView
+from caboose_sidecar.query.judging import Asked, Judging
+from caboose_sidecar.query.main_tags import main_tags
 from caboose_sidecar.query.output_formats import Number
 from caboose_sidecar.query.runs import RunReport
+from caboose_sidecar.query.series import Series
 from caboose_sidecar.query.states import Liveness
+from caboose_sidecar.tag_roles import is_loss
 
-_LOWER_IS_BETTER = re.compile(
-    r"loss|error|perplexity|entropy|(?<![a-z])(err|ppl|nll|ce|bpb|bpc|wer|cer|mse|rmse|mae|mape|fid|l1|l2)(?![a-z])"
-)
+Chosen = Mapping[str, dict[int, str]]  # runs by name, with their ranks' directories
+
+_MOST_TAGS = 1000
+_AS_THEY_ENDED = Judging()
 
 
 @dataclass
@@ -30,70 +36,108 @@ class TagSummary:
     min_step: int | None
     max: float | None
     max_step: int | None
+    mean: Number  # of the points in the window of its last steps
 
 
 @dataclass
 class ListedRun(RunReport):
     latest: Number | None
     summary: dict[str, TagSummary]
+    bytes: int
+    goals: dict[str, str]  # `min` or `max`, for those of the tags that it has declared one for
+    best_step: int | None  # as of which it is judged, if that is where a tag was best
+    unreached: list[str]  # tags that it has, but with no value as of the step that was asked for
+    non_finite: list[str]  # of the tags and its main losses, those whose last value is not finite
 
 
-def listed(view: RunView, liveness: Liveness, tags: Iterable[str], latest: str | None = None) -> ListedRun:
+class Wanted(NamedTuple):
+    tags: tuple[str, ...] = ()  # globs
+    judging: Judging = _AS_THEY_ENDED
+    latest: str | None = None
+
+
+def chosen_tags(tags: Sequence[str], globs: Sequence[str]) -> list[str]:
+    found = matching.matching(tags, globs) if globs else []
+    if len(found) > _MOST_TAGS:
+        raise BadQuestion(f"{len(found)} tags of one run fit, and at most {_MOST_TAGS} can be compared")
+    return found
+
+
+def listed(
+    view: RunView,
+    liveness: Liveness,
+    tags: Iterable[str],
+    latest: str | None = None,
+    judging: Judging = _AS_THEY_ENDED,
+) -> ListedRun:
+    report, at = view.report(liveness), judging.at
+    series = {tag: found for tag in tags if (found := view.main_series(tag))}
+    lasts = {tag: last for tag, each in series.items() if (last := each.last())}
+    best_step = _best_step(view, at) if isinstance(at, Asked) else None
     summaries = {}
-    for tag in tags:
-        if (series := view.main_series(tag)) and (found := series.summary()):
-            summaries[tag] = TagSummary(_number(found.last), *found[1:])
-    value = None if latest is None else view.last_value(latest)
-    return ListedRun(**vars(view.report(liveness)), latest=_number(value), summary=summaries)
+    for tag, (last_step, _, _) in lasts.items():
+        step = best_step if isinstance(at, Asked) else at.get(tag) if isinstance(at, dict) else at
+        reached = last_step if report.step is None else max(last_step, report.step)
+        if at is None:
+            summaries[tag] = _summary(series[tag], judging)
+        elif step is not None and step <= reached:
+            summaries[tag] = _summary(series[tag].until(step), judging)
+
+    losses = filter(is_loss, main_tags(view.tags("scalars")).main)
+    ends = {tag: view.last_value(tag) for tag in losses if tag not in lasts}
+    ends |= {tag: last[2] for tag, last in lasts.items()}
+    goals = view.history.about("goals")
+    return ListedRun(
+        **vars(report),
+        latest=None if latest is None else _number(view.last_value(latest)),
+        summary={tag: each for tag, each in summaries.items() if each},
+        bytes=view.size(),
+        goals={tag: goal for tag in lasts if (goal := matching.said_of(tag, goals)) in ("min", "max")},
+        best_step=best_step,
+        unreached=[tag for tag in lasts if not summaries.get(tag)],
+        non_finite=[tag for tag, value in ends.items() if not math.isfinite(value or 0)],
+    )
+
+
+def _best_step(view: RunView, asked: Asked) -> int | None:
+    found = series.summary() if (series := view.main_series(asked.tag)) else None
+    return None if found is None else found.min_step if asked.statistic == "min" else found.max_step
+
+
+def _summary(series: Series, judging: Judging) -> TagSummary | None:
+    if (found := series.summary()) is None:
+        return None
+    first, last = series.first_step(), found.last_step
+    mean = series.mean_from(max(last - judging.window(first, last) + 1, first))
+    return TagSummary(_number(found.last), *found[1:], _number(mean))
 
 
 def _number(value: float | None) -> Any:
     return None if value is None else json_number(value)
 
 
-def chosen_runs(index: Index, globs: Sequence[str]) -> dict[str, dict[int, str]]:
+def chosen_runs(index: Index, globs: Sequence[str]) -> Chosen:
     return catalog.matching_runs(catalog.known_runs(index), globs)
 
 
-def views(
-    index: Index, chosen: Mapping[str, dict[int, str]], where: Sequence[str] = (), hurried: bool = False
-) -> Iterator[RunView]:
-    """Of those that meet the conditions. Each ends when the next is asked for."""
-    for view in catalog.each_run(index, chosen, hurried):
-        history = view.history
-        if not history.is_withdrawn and (
-            not where or matching.meets(history.about("labels"), history.config(), where)
-        ):
-            yield view
+def views(index: Index, chosen: Chosen, hurried: bool = False) -> Iterator[RunView]:
+    """Each ends when the next is asked for."""
+    return (view for view in catalog.each_run(index, chosen, hurried) if not view.history.is_withdrawn)
 
 
-class Order(NamedTuple):
-    tag: str
-    by: str  # `min`, `max` or `last`
-    is_lowest_first: bool
+def list_runs(
+    index: Index, liveness: Liveness, hurried: bool, chosen: Chosen, wanted: Wanted
+) -> list[ListedRun]:
+    return [
+        listed(view, liveness, chosen_tags(view.tags("scalars"), wanted.tags), wanted.latest, wanted.judging)
+        for view in views(index, chosen, hurried)
+    ]
 
-    @classmethod
-    def of(cls, text: str) -> Order:
-        """From `TAG[:min|:max|:last]`."""
-        tag, _, by = text.strip().rpartition(":")
-        if not tag or (by := by.lower()) not in ("min", "max", "last"):
-            tag, by = text.strip(), ""
-        words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", tag).lower()
-        is_lowest_first = by == "min" or (by != "max" and bool(_LOWER_IS_BETTER.search(words)))
-        return cls(tag, by or ("min" if is_lowest_first else "max"), is_lowest_first)
 
-    @staticmethod
-    def is_spelt_out(text: str, ways: Iterable[str] = ("min", "max", "last")) -> bool:
-        return text.strip().lower().endswith(tuple(f":{each}" for each in ways))
-
-    def value(self, run: ListedRun) -> Any:
-        return getattr(run.summary.get(self.tag), self.by, None)
-
-    def key(self, run: ListedRun) -> tuple[bool, float]:
-        """A run with no finite value comes last."""
-        if not isinstance(value := self.value(run), float):
-            return True, 0.0
-        return False, value if self.is_lowest_first else -value
+def no_such_tag(index: Index, chosen: Chosen, tag: str, settings: Sequence[str] = ()) -> NotFound:
+    known = {tag for view in views(index, chosen) for tag in view.tags("scalars")}
+    what = "scalar tag or setting" if settings else "scalar tag"
+    return NotFound(what, tag, sorted({*known, *settings}), " in any of these runs")
 
 
 def differences(settings: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:

@@ -1,4 +1,4 @@
-"""Choosing runs and tags by globs, and runs by their labels and settings."""
+"""Choosing runs and tags by globs."""
 
 from __future__ import annotations
 
@@ -6,21 +6,15 @@ import fnmatch
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from msgspec import json
-
-from caboose_sidecar.errors import Refusal
+from caboose_sidecar.errors import BadQuestion
 from caboose_sidecar.readings import DAEMON_TAGS
 
-_LONGEST_GLOB = 1024  # as long as a run's name can be
-
-
-class LongGlob(Refusal, ValueError):
-    """The time to compile a glob can grow with the square of its length."""
+_LONGEST_GLOB = 1024  # as long as a run's name can be. Compiling one takes time with the square of this.
 
 
 def _checked(glob: str) -> str:
     if len(glob) > _LONGEST_GLOB:
-        raise LongGlob(
+        raise BadQuestion(
             f"{glob[:40]!r}... is too long for a glob, which has at most {_LONGEST_GLOB} characters"
         )
     return glob
@@ -53,44 +47,18 @@ def flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[s
             yield prefix + key, value
 
 
-def condition(text: str) -> tuple[str, str]:
-    key, sign, value = text.partition("=")
-    if not (key and sign):
-        raise ValueError(f"{text[:100]!r} is not KEY=VALUE")
-    return key.strip(), _checked(value.strip())
+def fits_glob(text: str, glob: str) -> bool:
+    return text == glob or fnmatch.fnmatchcase(text, _checked(glob))
 
 
-def meets(labels: Mapping[str, Any], config: Mapping[str, Any], conditions: Collection[str]) -> bool:
-    """Whether a label or a setting has each `KEY=VALUE`. A list has it if one of its items does."""
-    facts = [*labels.items(), *flattened(config)] if conditions else []
-    return all(
-        any(name == key and _equals(value, wanted) for name, value in facts)
-        for key, wanted in map(condition, conditions)
-    )
-
-
-def _equals(value: Any, wanted: str) -> bool:
-    if isinstance(value, list):
-        return any(_equals(each, wanted) for each in value)
-    if isinstance(value, str):
-        return value == wanted or fnmatch.fnmatchcase(value, wanted)
-    if json.encode(value).decode() == wanted.lower().replace("none", "null"):
-        return True
-    try:
-        return not isinstance(value, bool) and bool(value == float(wanted))
-    except ValueError:
-        return False
+def said_of(tag: str, said: Mapping[str, Any]) -> Any:
+    """What a run has said of this tag, or else of the narrowest fitting pattern like `train/*`."""
+    fitting = (each for each in said if each.endswith("*") and tag.startswith(each[:-1]))
+    return said.get(tag if tag in said else max(fitting, key=len, default=tag))
 
 
 def axes_of(tags: Sequence[str], wanted: Mapping[str, Any]) -> dict[str, str]:
-    """Each tag's axis, from those that a run wants for a tag or for all that begin like `train/*`."""
-    axes: dict[str, str] = {}
-    for pattern in sorted(wanted, key=lambda each: (not each.endswith("*"), len(each))):  # the narrowest last
-        if (axis := wanted[pattern]) in tags:
-            fits = (
-                tag
-                for tag in tags
-                if tag == pattern or (pattern.endswith("*") and tag.startswith(pattern[:-1]))
-            )
-            axes |= {tag: axis for tag in fits if tag != axis and not tag.startswith(DAEMON_TAGS)}
-    return axes
+    """Each tag's axis, of those that a run wants and has logged."""
+    logged = {pattern: axis for pattern, axis in wanted.items() if axis in tags}
+    axes = ((tag, said_of(tag, logged)) for tag in tags if logged and not tag.startswith(DAEMON_TAGS))
+    return {tag: axis for tag, axis in axes if axis not in (None, tag)}

@@ -15,6 +15,7 @@ from caboose_sidecar.index import chunks, staging
 from caboose_sidecar.index.outlines import outline
 from caboose_sidecar.index.points import Points, in_order, merged, regrouped
 from caboose_sidecar.index.series_ids import Kind, series_id
+from caboose_sidecar.index.sums import Sums, steps_a_sum, summed
 from caboose_sidecar.query import reduce
 from caboose_sidecar.query.attempts.history import History
 from caboose_sidecar.query.visibility import HIGHEST_STEP, LOWEST_STEP, Selection, last_visible_steps
@@ -76,7 +77,7 @@ class Series:
     ) -> None:
         self._db = db
         self._id = series_id(db, history.directories[rank], kind, tag)
-        self._selection = selection
+        self._kind, self._tag, self._selection = kind, tag, selection
         self._history, self._rank = history, rank
         if (kind, tag) == _CONSOLE:
             selection = replace(selection, hidden_too=True)
@@ -84,6 +85,11 @@ class Series:
         self._held: dict[int, Points] = {}  # by chunk
         self._outlined: dict[_Stretch, list[_Stretch]] = {}
         self._last_text = HIGHEST_STEP
+
+    def until(self, step: int) -> Series:
+        return Series(
+            self._db, self._history, self._rank, self._kind, self._tag, replace(self._selection, end=step)
+        )
 
     def pin(self) -> None:
         """Read all that can still change, so that the series stays the same once the snapshot has ended."""
@@ -218,6 +224,26 @@ class Series:
                 if len(points := self._load(chunk)) and (not last or points[-1].item()[:2] > last[:2]):
                     last = points[-1].item()
         return last
+
+    def first_step(self) -> int:
+        """Of a series that has a point and was not chosen by `start` or `since`."""
+        return min(each.low_step for each in self._stretches)
+
+    def sums(self, start: int, steps: int | None = None) -> Iterator[Sums]:
+        """Of the points from that step on, in no order. No sum reaches across a multiple of `steps`."""
+        for stretch in (each for each in self._stretches if each.high_step >= start):
+            fits = not steps or steps % steps_a_sum(stretch.low_step, stretch.high_step) == 0
+            if stretch.outline is not None and stretch.is_whole and stretch.low_step >= start and fits:
+                yield chunks.sums_of(self._db, stretch.outline)
+                continue
+            for points in (self._load(each) for each in self._chunks_of(stretch) if each.high_step >= start):
+                if len(points := points[points["step"].searchsorted(start) :]):
+                    yield summed(points, steps)
+
+    def mean_from(self, step: int) -> float:
+        """There must be a point there. It is not finite if one of the points is not."""
+        parts = [(sum(each["values"].tolist()), each["count"].sum()) for each in self.sums(step)]
+        return float(sum(total for total, _ in parts)) / int(sum(count for _, count in parts))
 
     def last_value(self) -> float | None:
         return last[2] if (last := self.last()) else None

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from caboose_sidecar.index.stream_summary import StreamSummary
 
-# A failed rank is worse than a killed one: launchers kill the others once one has failed.
-_BEST_TO_WORST = ("finished", "unknown", "running", "stalled", "lost", "interrupted", "killed", "failed")
+# From best to worst. Failed is worse than killed: launchers kill the others once one rank has failed.
+STATES = ("finished", "unknown", "running", "stalled", "lost", "interrupted", "killed", "failed")
 LIVE_STATES = ("running", "stalled")
 
 
@@ -38,4 +38,4 @@ class Liveness(NamedTuple):
 
 
 def badness(state: str) -> int:
-    return _BEST_TO_WORST.index(state if state in _BEST_TO_WORST else "unknown")
+    return STATES.index(state if state in STATES else "unknown")

@@ -10,12 +10,13 @@ import numpy as np
 
 from caboose._shared.guard import say
 from caboose_sidecar.index.series_ids import Kind
-from caboose_sidecar.query.matching import flattened
+from caboose_sidecar.query.matching import flattened, matching
 from caboose_sidecar.reader.sources import LogDirectory, RemoteDaemon
 
 Globs = str | Iterable[str] | None
 _RUN_COLUMNS = ("state", "step", "seconds", "attempts")
-_SUMMARY_COLUMNS = ("last", "last_step", "min", "min_step", "max", "max_step")
+_CURVE_COLUMNS = ("tag", "step", "mean", "std", "n")
+_SUMMARY_COLUMNS = ("last", "last_step", "min", "min_step", "max", "max_step", "mean")
 
 
 def _pandas() -> Any:
@@ -65,12 +66,14 @@ class Reader:
             # Beside a missing value pandas makes floats, which would change a long seed's last digits.
             if any(type(each) is int and abs(each) > 1 << 53 for each in values):
                 frame[column] = self._pandas.Series(values, names, object)
-        for tag in tags if found else ():
-            if not any(tag in run["summary"] for run in found):
-                say(f"none of these runs has the scalar tag {tag!r}; summary= takes whole tags, not globs")
+        known, columns = sorted({tag for run in found for tag in run["summary"]}), []
+        for glob in tags:
+            if not (fitting := matching(known, [glob])) and found:
+                say(f"none of these runs has the scalar tag {glob!r}")
+            columns += fitting or [glob]
         summaries = {
             f"{tag}.{key}": self._numbers([run["summary"].get(tag, {}).get(key) for run in found], key)
-            for tag in tags
+            for tag in columns
             for key in _SUMMARY_COLUMNS
         }
         frame["step"] = self._numbers([run["step"] for run in found], "step")
@@ -80,6 +83,36 @@ class Reader:
         if key.endswith("step"):
             return self._pandas.array(values, "Int64")
         return np.array([np.nan if each is None else float(each) for each in values])
+
+    def curves(
+        self,
+        runs: Globs = None,
+        tags: Globs = None,
+        group: Globs = None,
+        bins: int = 100,
+        x: str | None = None,
+    ) -> Any:
+        """Each group's mean curve on common steps, with the columns of `group`, tag, step, mean, std and n.
+
+        With `x`, the column `step` has that scalar's values.
+        """
+        run_globs, tag_globs, keys = _listed(runs), _listed(tags), list(dict.fromkeys(_listed(group)))
+        is_empty = _is_none_at_all(runs, run_globs) or _is_none_at_all(tags, tag_globs)
+        found = (
+            [] if is_empty else self._source.curves(run_globs, tag_globs or ["*"], group=keys, bins=bins, x=x)
+        )
+        if left_out := sorted({run for curve in found for run in curve["left_out"]}):
+            say(f"{len(left_out)} runs, such as {left_out[0]!r}, lack a tag or the axis and are not counted")
+        rows = [
+            (*curve["key"].values(), curve["tag"], float(step), float(mean), float(std), n)
+            for curve in found
+            for step, mean, std, n in zip(
+                curve["steps"], curve["mean"], curve["std"], curve["n"], strict=True
+            )
+        ]
+        # A setting may have the name of one of the other columns.
+        names = [f"group.{key}" if key in _CURVE_COLUMNS else key for key in keys]
+        return self._pandas.DataFrame(rows, columns=[*names, *_CURVE_COLUMNS])
 
     def scalars(self, runs: Globs = None, tags: Globs = None, history: str = "current") -> Any:
         """Every point that is not hidden, with the columns run, rank, tag, step, time and value.

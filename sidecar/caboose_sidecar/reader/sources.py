@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from http import HTTPStatus
 from typing import Any, NamedTuple
 
@@ -17,7 +18,8 @@ from caboose_sidecar.discovery import requests
 from caboose_sidecar.errors import Refusal
 from caboose_sidecar.index.database import Index
 from caboose_sidecar.index.series_ids import Kind
-from caboose_sidecar.query import listed_runs
+from caboose_sidecar.query import curves, listed_runs, study
+from caboose_sidecar.query.catalog import NotFound
 from caboose_sidecar.query.matching import matching
 from caboose_sidecar.query.series import Series
 from caboose_sidecar.query.states import Liveness
@@ -46,13 +48,29 @@ class LogDirectory:
             raise FileNotFoundError(f"there is no log directory {logdir}")
         cache = os.environ.get("CABOOSE_CACHE_DIR", "").strip() or f"{places.state_directory()}/cache"
         self._index = Index(logdir, places.real_path(cache))
+        self._list_runs = partial(listed_runs.list_runs, self._index, Liveness(), False)
 
     def runs(self, globs: Sequence[str], summary: Sequence[str]) -> list[dict[str, Any]]:
         def read() -> list[listed_runs.ListedRun]:
-            views = listed_runs.views(self._index, listed_runs.chosen_runs(self._index, globs))
-            return [listed_runs.listed(view, Liveness(), summary) for view in views]
+            chosen = listed_runs.chosen_runs(self._index, globs)
+            return study.study(self._index, self._list_runs, chosen, study.Question(summary)).runs
 
-        return list(msgspec.json.decode(msgspec.json.encode(self._index.repairing(read))))
+        return self._answer(read)
+
+    def curves(self, match: Sequence[str], tag: Sequence[str], **how: Any) -> list[dict[str, Any]]:
+        def read() -> list[curves.Curve]:
+            chosen = listed_runs.chosen_runs(self._index, match)
+            return curves.curves(
+                self._index, self._list_runs(chosen, listed_runs.Wanted()), chosen, tag, **how
+            )
+
+        return self._answer(read)
+
+    def _answer(self, read: Callable[[], object]) -> list[dict[str, Any]]:
+        try:
+            return list(msgspec.json.decode(msgspec.json.encode(self._index.repairing(read))))
+        except NotFound as error:
+            raise ValueError(str(error)) from None
 
     def parts(self, kind: Kind, runs: Sequence[str], tags: Sequence[str], hidden_too: bool) -> list[Part]:
         return self._index.repairing(lambda: list(self._parts(kind, runs, tags, hidden_too)))
@@ -88,13 +106,16 @@ class RemoteDaemon:
         self._url = re.sub(r"/(status/?)?$", "", url.strip())  # a trainer prints the address of /status
 
     def _get(self, what: str, **query: object) -> Any:
-        """None if there is no such thing."""
+        """None if the run, or that part of it, is not there."""
         try:
             code, answer = requests.fetch(self._url, f"/api/v1/{what}", **query)
         except Refusal as error:
             raise ConnectionError(str(error)) from None
-        if code == HTTPStatus.NOT_FOUND and "near" in answer:
+        is_absent = code == HTTPStatus.NOT_FOUND and "near" in answer
+        if is_absent and "run" in query:
             return None
+        if is_absent or code == HTTPStatus.UNPROCESSABLE_ENTITY:
+            raise ValueError(answer["detail"])
         if code != HTTPStatus.OK:
             raise ConnectionError(f"{self._url} answers {code}: {answer}")
         return answer
@@ -106,6 +127,10 @@ class RemoteDaemon:
             found += page["runs"]
             after = page["next"]
         return found
+
+    def curves(self, match: Sequence[str], tag: Sequence[str], **how: Any) -> list[dict[str, Any]]:
+        given = {name: value for name, value in how.items() if value is not None}
+        return list(self._get("curves", match=match, tag=tag, **given)["curves"])
 
     def parts(self, kind: Kind, runs: Sequence[str], tags: Sequence[str], hidden_too: bool) -> list[Part]:
         found, history = [], "all" if hidden_too else "current"

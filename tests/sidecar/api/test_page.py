@@ -201,6 +201,11 @@ def test_a_sweep_is_filtered_sorted_by_its_best_values_and_drawn_together(daemon
     page.reload()
     expect(names_in_table(page)).to_have_text(["sweep/b"])
     expect(lines).to_have_count(2)
+    page.get_by_label("Filter the runs").fill("finished lr >= 0.1")
+    expect(names_in_table(page)).to_have_text(["sweep/a", "sweep/c"])
+    page.get_by_label("Filter the runs").fill("sead=1")
+    expect(page.locator("#refusal")).to_contain_text("near matches: 'seed'")
+    expect(page.get_by_role("alert")).to_be_hidden()
 
 
 def test_one_run_has_its_own_alerts_charts_and_exact_config_whatever_was_chosen_before(daemon, visit):

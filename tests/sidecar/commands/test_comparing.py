@@ -47,9 +47,9 @@ def order(process):
 def test_a_summary_is_of_the_finite_points_that_show(daemon):
     runs = daemon.get("/api/v1/runs?summary=eval/loss&summary=nothing")["runs"]
     found = {run["name"]: tuple(run["summary"].get("eval/loss", {}).values()) for run in runs}
-    assert found["sweep/b"] == ("NaN", 3, 0.5, 2, 2, 1)
-    assert found["sweep/nan"] == ("NaN", 3, None, None, None, None)
-    assert (found["sweep/none"], found["resumed"]) == ((), (2, 3, 2, 2, 3, 1))
+    assert found["sweep/b"] == ("NaN", 3, 0.5, 2, 2, 1, "NaN")
+    assert found["sweep/nan"] == ("NaN", 3, None, None, None, None, "NaN")
+    assert (found["sweep/none"], found["resumed"]) == ((), (2, 3, 2, 2, 3, 1, 2))
 
 
 def test_globs_and_conditions_choose_runs_page_by_page(daemon):
@@ -84,7 +84,7 @@ def test_x_is_another_tags_latest_value(daemon):
 )
 def test_the_best_run_is_first_and_one_with_no_value_last(cli, sort, expected, said):
     process = cli("runs", "sweep/*", "--sort", sort)
-    assert order(process) == expected and said in process.said and bool(said) == bool(process.said)
+    assert order(process) == expected and said in process.said and bool(said) == ("Sorted" in process.said)
 
 
 def test_the_table_fits_and_has_only_the_settings_that_differ(cli):
@@ -111,7 +111,8 @@ def test_json_is_the_routes_answer_in_the_tables_order(cli, daemon):
 
 
 def test_a_misspelt_run_or_tag_is_named_with_near_matches(cli):
-    assert "'eval/loss'" in cli("runs", "--sort", "eval_loss").said
+    assert "'eval/loss'" in cli("runs", "--sort", "eval_loss", code=1).said
+    assert "'eval/loss'" in cli("runs", "--tag", "eval_loss").said
     assert "'resumed'" in cli("show", "resume", code=1).said
     assert "fits 5 runs" in cli("show", "sweep/*", code=1).said
 

@@ -58,11 +58,9 @@ export async function ask(route, query, isWanted = () => true) {
 }
 
 export async function everyRun(query) {
-  const runs = [];
-  for (let after = ""; after !== null; ) {
-    const page = await get("api/v1/runs", { ...query, after });
-    runs.push(...page.runs);
-    after = page.next;
-  }
-  return runs;
+  const pages = [];
+  for (let after = ""; after !== null; after = pages.at(-1).next)
+    pages.push(await get("api/v1/runs", { ...query, after, limit: 10_000 }));
+  const all = (field) => pages.flatMap((page) => page[field]);
+  return { runs: all("runs"), columns: all("columns"), differing: [...new Set(all("differing"))] };
 }

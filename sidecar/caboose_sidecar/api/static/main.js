@@ -1,6 +1,6 @@
 // Draws the page from the URL and the answers so far. Drawing it also asks for what is missing or old.
 
-import { ask, everyRun } from "./api.js";
+import { ask, everyRun, Refused } from "./api.js";
 import { showCharts } from "./charts.js";
 import * as choices from "./choices.js";
 import { coloursOf } from "./colours.js";
@@ -28,9 +28,16 @@ const NO_TAGS = {
 let status = null;
 let hasCharts = false;
 const charted = Promise.withResolvers();
-let listed = [];
+let listed = { runs: [], columns: [], differing: [] };
+let kept = null;
 const listing = new Loader((summary) => everyRun({ summary }));
 const current = new Loader(({ match, summary }) => everyRun({ match, summary }));
+const filtered = new Loader((filter) =>
+  everyRun({ filter }).catch((error) => {
+    if (!(error instanceof Refused && error.status < 500)) throw error;
+    return { runs: [], differing: [], refusal: error.message };
+  }),
+);
 const details = new Map();
 
 const period = () => Math.floor(Date.now() / LISTING_MS);
@@ -46,13 +53,21 @@ function knownRuns(names, results) {
   if (hasCharts && status && !status.daemon.indexing) {
     listed = listing.want(summary, `${period()} ${recent.map((run) => run.name).toSorted()}`) ?? listed;
     const match = [...new Set([...names, ...recent.map((run) => run.name)])].slice(0, 100).toSorted();
-    fresh =
-      (match.length && current.want({ match, summary }, recent.map(newsOf).toSorted().join() + period())) ||
-      [];
+    const news = recent.map(newsOf).toSorted().join() + period();
+    if (match.length) fresh = current.want({ match, summary }, news)?.runs ?? [];
   }
   const runs = new Map();
-  for (const run of [...listed, ...fresh, ...recent]) runs.set(run.name, { ...runs.get(run.name), ...run });
+  for (const run of [...listed.runs, ...fresh, ...recent])
+    runs.set(run.name, { ...runs.get(run.name), ...run });
   return runs;
+}
+
+// The last answer stays while the reader types on.
+function keptRuns() {
+  const filter = choices.one("filter")?.trim();
+  const states = status?.runs.map((run) => [run.name, run.state]).toSorted();
+  kept = filter ? (filtered.want(filter, `${period()} ${states}`) ?? kept) : null;
+  return kept;
 }
 
 function chosenRun(name, report, colour) {
@@ -100,7 +115,7 @@ function draw() {
     drawSoon();
   }
 
-  showRuns([...reports.values()], names, colours, results);
+  showRuns([...reports.values()], listed, keptRuns(), { chosen: names, colours, results });
   offerColumns(tags);
   const alone = runs.length === 1 ? runs[0] : null;
   showRun(alone, hasCharts && status !== null);

@@ -8,7 +8,7 @@ const ROW_HEIGHT = 30;
 const ROWS_IN_VIEW = 12;
 const SPARE_ROWS = 8;
 const MOST_SETTINGS = 20;
-const WAYS = { min: "lowest", max: "highest", last: "last" };
+const WAYS = { min: "lowest", max: "highest", last: "last", mean: "mean of the end" };
 export const MOST_CHOSEN = 20;
 
 const scroller = byId("runs").querySelector(".scroller");
@@ -19,7 +19,7 @@ export const isAlive = (run) => ["running", "stalled"].includes(run.state);
 export const badge = (state) => html("span", { class: "badge", "data-state": state }, state);
 
 export function resultOf(text) {
-  const [, tag, way] = text.match(/^(.*?)(?::(min|max|last))?$/s);
+  const [, tag, way] = text.match(/^(.*?)(?::(min|max|last|mean))?$/s);
   return { tag, way: way ?? "last", text };
 }
 
@@ -31,30 +31,13 @@ function* flattened(settings, prefix = "") {
   }
 }
 
-const knownSettings = new WeakMap();
-
-function settingsOf({ config }) {
-  if (!knownSettings.has(config)) knownSettings.set(config, new Map(flattened(config)));
-  return knownSettings.get(config);
+// By the key that the daemon gives it.
+function settingOf({ config, labels }, key) {
+  for (const settings of [labels, config, { config, labels }])
+    for (const [each, value] of flattened(settings)) if (each === key) return value;
 }
 
-// A word with `=` is a setting's value. Any other is a part of the name, or a state.
-function fits(run, word) {
-  const [, key, value] = word.match(/^([^=]+)=(.+)$/) ?? [];
-  const own = settingsOf(run).get(key);
-  if (key && (setting(own) === value || (typeof own === "number" && own === Number(value)))) return true;
-  return run.state === word.toLowerCase() || run.name.toLowerCase().includes(word.toLowerCase());
-}
-
-function differingKeys(runs) {
-  const configured = runs.map(settingsOf).filter((each) => each.size);
-  const keys = new Set(configured.flatMap((each) => [...each.keys()]));
-  const differs = (key) =>
-    configured.some((each) => setting(each.get(key)) !== setting(configured[0].get(key)));
-  return [...keys].filter(differs).slice(0, MOST_SETTINGS);
-}
-
-function columnsOf(runs, results) {
+function columnsOf(differing, results) {
   const summary = (run, tag) => (Object.hasOwn(run.summary ?? {}, tag) ? run.summary[tag] : {});
   return [
     { id: "name", title: "Run", value: (run) => run.name },
@@ -68,10 +51,10 @@ function columnsOf(runs, results) {
       value: (run) => summary(run, result.tag)[result.way],
       text: (value) => number(Number(value)),
     })),
-    ...differingKeys(runs).map((key) => ({
+    ...differing.slice(0, MOST_SETTINGS).map((key) => ({
       id: `config:${key}`,
       title: key,
-      value: (run) => settingsOf(run).get(key),
+      value: (run) => settingOf(run, key),
       text: setting,
     })),
     { id: "seen", title: "Last seen", value: (run) => run.last_seen, text: ago },
@@ -105,11 +88,12 @@ function changeResult(old, next) {
 
 function headerCell({ id, title, result }) {
   const button = html("button", { type: "button" }, title);
-  const first = result?.way === "max" ? `-${id}` : id;
-  const second = first === id ? `-${id}` : id;
-  button.addEventListener("click", () =>
-    choices.choose({ sort: choices.one("sort") === first ? second : first }),
-  );
+  button.addEventListener("click", () => {
+    const { way, best } = shown.results.find(({ tag }) => tag === result?.tag) ?? {};
+    const [first, second] =
+      (["min", "max"].includes(way) ? way : best) === "max" ? [`-${id}`, id] : [id, `-${id}`];
+    choices.choose({ sort: choices.one("sort") === first ? second : first });
+  });
   if (!result) return html("th", {}, button);
   const options = Object.entries({ ...WAYS, "": "remove" }).map(([value, label]) =>
     html("option", { value }, label),
@@ -172,15 +156,16 @@ function showRows() {
   table.style.marginBottom = `${(shown.rows.length - first - runs.length) * ROW_HEIGHT}px`;
 }
 
-export function showRuns(runs, chosen, colours, results) {
-  const words = (choices.one("filter") ?? "").split(/\s+/).filter(Boolean);
-  const kept = runs.filter((run) => words.every((word) => fits(run, word)));
-  const columns = columnsOf(kept, results);
+// `listed` and `filtered` are the daemon's answers for all runs and, if there is a filter, for that.
+export function showRuns(runs, listed, filtered, { chosen, colours, results }) {
+  const names = new Set(filtered?.runs.map((run) => run.name));
+  const kept = filtered ? runs.filter((run) => names.has(run.name)) : runs;
+  for (const each of results) each.best = listed.columns.find(({ tag }) => tag === each.tag)?.best;
+  const columns = columnsOf((filtered ?? listed).differing, results);
   shown = { rows: sorted(kept, columns), columns, chosen, colours, results };
-  setText(
-    byId("runs-title"),
-    `Runs (${words.length ? `${count(kept.length)} of ` : ""}${count(runs.length)})`,
-  );
+  setText(byId("runs-title"), `Runs (${filtered ? `${count(kept.length)} of ` : ""}${count(runs.length)})`);
+  byId("refusal").hidden = !filtered?.refusal;
+  setText(byId("refusal"), filtered?.refusal ?? "");
   const header = keyed(table.tHead, ["row"], () => html("tr")).get("row");
   const cells = keyed(header, ["", ...columns.map(({ id }) => id)], (id, place) =>
     id ? headerCell(columns[place - 1]) : allBox(),

@@ -1,127 +1,95 @@
-"""`caboose runs`: a row for each run, with the settings that differ."""
+"""The table of `caboose runs`: a row for each run with the settings that differ, or one for each group."""
 
 from __future__ import annotations
 
-import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import click
 
 from caboose._shared.guard import printable, say
-from caboose_sidecar.commands import reading, tables
-from caboose_sidecar.errors import Refusal
-from caboose_sidecar.index.database import Index
-from caboose_sidecar.query import listed_runs, matching
-from caboose_sidecar.query.catalog import NotFound
-from caboose_sidecar.query.listed_runs import ListedRun, Order
-from caboose_sidecar.query.states import Liveness
+from caboose_sidecar.commands import tables
+from caboose_sidecar.commands.list_runs import formats, notes
+from caboose_sidecar.commands.list_runs.formats import MeanCell, SettingCell
+from caboose_sidecar.query.listed_runs import ListedRun
+from caboose_sidecar.query.run_keys import RunKeys
+from caboose_sidecar.query.study import Column, Question, Study
 
 _WIDEST_SETTING = 28
 _WIDEST_NAME = 40  # a longer one is shortened to make room for settings
-_ADDED_ENDING = re.compile(r"-[0-9a-f]{6}$")  # by an adapter, to the name of its output directory
-_VALUES = {"min": "lowest", "max": "highest", "last": "last"}
 
-Column = list[str]
+Cells = list[Any]  # a heading, and a cell for each row
 
 
-def run(
-    index: Index,
-    globs: Sequence[str],
-    sort: str | None,
-    tags: Sequence[str],
-    where: Sequence[str],
-    as_json: bool,
-) -> None:
-    try:
-        list(map(matching.condition, where))
-    except ValueError as error:
-        raise Refusal(f"--where: {error}") from None
-    order = None if sort is None else Order.of(sort)
-    shown = [
-        *([order] if order else []),
-        *(Order.of(tag if Order.is_spelt_out(tag) else f"{tag}:last") for tag in tags),
-    ]
-    chosen = reading.find_runs(index, globs)
-    runs = index.repairing(lambda: _listed(index, chosen, where, [each.tag for each in shown]))
-    if order:
-        runs.sort(key=order.key)
-    if as_json:
-        reading.print_json({"runs": runs})
+def show(found: Study, question: Question, form: str | None) -> None:
+    parts = _of_groups(found, question) if question.group else _of_runs(found, form)
+    remarks = list(notes.notes(found, question))
+    if form:
+        click.echo(formats.FORMATS[form]([column for part in parts for column in part]), nl=False)
+    elif not found.runs:
+        click.echo("No runs.")
     else:
-        click.echo("\n".join(_lines(runs, shown)) if runs else "No runs.")
-    if order and sort and runs and not Order.is_spelt_out(sort, ("min", "max")):
-        first, other = ("lowest", "max") if order.is_lowest_first else ("highest", "min")
-        value = f"{_VALUES[order.by]} {order.tag}"
-        say(f"sorted by each run's {value}, {first} first; {order.tag}:{other} is the opposite")
+        click.echo("\n".join(_lines(*([list(map(formats.text, each)) for each in part] for part in parts))))
+    for remark in remarks:
+        if question.group and not form:  # the verdict is a part of the answer
+            click.echo(textwrap.fill(printable(remark), tables.terminal_width(), break_on_hyphens=False))
+        else:
+            say(remark)
 
 
-def _listed(
-    index: Index, chosen: dict[str, dict[int, str]], where: Sequence[str], tags: list[str]
-) -> list[ListedRun]:
-    reading.catch_up(index, (directory for ranks in chosen.values() for directory in ranks.values()))
-    runs = [listed_runs.listed(view, Liveness(), tags) for view in listed_runs.views(index, chosen, where)]
-    for tag in tags if runs else ():
-        if not any(tag in run.summary for run in runs):  # likely a slip, or a sweep that has only just begun
-            known = {
-                each for view in listed_runs.views(index, chosen, where) for each in view.tags("scalars")
-            }
-            say(str(NotFound("scalar tag", tag, known, " in any of these runs")))
-    return runs
-
-
-def _only_names_the_run(runs: list[ListedRun], values: list[Any]) -> bool:
-    """Such as an output directory, which differs without being part of the experiment."""
-    names = (run.name.rpartition("/")[2] for run in runs)
-    return all(
-        isinstance(value, str) and "/" in value and {name, _ADDED_ENDING.sub("", name)} & {*value.split("/")}
-        for name, value in zip(names, values, strict=True)
-    )
-
-
-def _settings(runs: list[ListedRun]) -> list[Column]:
-    """Those that the most runs have come first."""
-    labels = [{key: value for key, value in run.labels.items() if key != "name"} for run in runs]
-    found = [
-        *listed_runs.differences([run.config for run in runs]).items(),
-        *listed_runs.differences(labels).items(),
+def _of_runs(found: Study, form: str | None) -> tuple[list[Cells], list[Cells], list[Cells]]:
+    """The columns that come first, the settings, and the results."""
+    runs = found.runs
+    first: list[Cells] = [
+        ["RUN", *(run.name for run in runs)],
+        ["STATE", *(run.state + (",non-finite" if run.non_finite else "") for run in runs)],
+        ["STEP", *(run.step for run in runs)],
+        ["SECONDS", *(run.seconds for run in runs)]
+        if form == "csv"
+        else ["TIME", *(tables.duration(run.seconds) for run in runs)],
     ]
-    found.sort(key=lambda item: sum(value is ... for value in item[1]))
-    return [
-        [tables.shortened(printable(cell), _WIDEST_SETTING) for cell in (key, *map(tables.setting, values))]
-        for key, values in found
-        if not _only_names_the_run(runs, values)
+    at = [["AT", *(run.best_step for run in runs)]] if any(run.best_step is not None for run in runs) else []
+    settings = [[key, *map(SettingCell, values)] for key, values in RunKeys(runs).differing().items()]
+    results = [[_heading(column), *(_result(run, column) for run in runs)] for column in found.columns]
+    return first, settings, at + results
+
+
+def _of_groups(found: Study, question: Question) -> tuple[list[Cells], list[Cells], list[Cells]]:
+    groups = found.groups
+    keys = [[key, *(SettingCell(each.key[key]) for each in groups)] for key in dict.fromkeys(question.group)]
+    results = [
+        [_heading(column), *(MeanCell(each.summary[column.name], len(each.runs)) for each in groups)]
+        for column in found.columns
     ]
+    return [*keys, ["RUNS", *(len(each.runs) for each in groups)]], [], results
 
 
-def _width(column: Column) -> int:
+def _heading(column: Column) -> str:
+    return f"{column.tag}:{column.statistic}"
+
+
+def _result(run: ListedRun, column: Column) -> Any:
+    """With no finite point, the last one says why there is no extreme."""
+    summary, value = run.summary.get(column.tag), column.value(run)
+    value = summary.last if summary and value is None else value
+    return None if value is None else formats.ResultCell(value)
+
+
+def _width(column: list[str]) -> int:
     return min(max(map(tables.width_of, column)), _WIDEST_NAME) + len(tables.GAP)
 
 
-def _lines(runs: list[ListedRun], shown: list[Order]) -> Iterator[str]:
-    columns = [
-        ["RUN", *(run.name for run in runs)],
-        ["STATE", *(run.state for run in runs)],
-        ["STEP", *(tables.result(run.step) for run in runs)],
-        ["TIME", *(tables.duration(run.seconds) for run in runs)],
-    ]
-    results = [[f"{each.tag}:{each.by}", *(_result(run, each) for run in runs)] for each in shown]
+def _lines(first: list[list[str]], settings: list[list[str]], results: list[list[str]]) -> Iterator[str]:
     width, left_out = tables.terminal_width(), []
-    room = width - sum(map(_width, columns + results)) + len(tables.GAP)
-    for column in _settings(runs):
-        if _width(column) <= room:
-            columns.append(column)
+    room = width - sum(map(_width, first + results)) + len(tables.GAP)
+    for whole in settings:
+        if _width(column := [tables.shortened(cell, _WIDEST_SETTING) for cell in whole]) <= room:
+            first.append(column)
             room -= _width(column)
         else:
             left_out.append(column[0])
-    yield from tables.lines(list(zip(*columns, *results, strict=True)), width)
+    yield from tables.lines(list(zip(*first, *results, strict=True)), width)
     if left_out:
-        names = ", ".join(left_out[:5]) + (f" and {len(left_out) - 5} more" if left_out[5:] else "")
+        names = notes.some(left_out)
         yield from textwrap.wrap(f"These differ too, as `caboose diff` shows: {names}", width)
-
-
-def _result(run: ListedRun, shown: Order) -> str:
-    """With no finite point, the last one says why there is no extreme."""
-    summary, value = run.summary.get(shown.tag), shown.value(run)
-    return tables.result(summary.last if summary and value is None else value)

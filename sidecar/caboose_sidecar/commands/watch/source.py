@@ -29,7 +29,7 @@ class DaemonClient:
 
     def refresh(self) -> None:
         self.url = requests.daemon_url(self._logdir, self._http)  # a new daemon may have another port
-        self.status = requests.fetch_status(self.url)
+        self.status = requests.fetch_status(self.url, self._logdir)
 
     def get(self, what: str, **query: object) -> Json:
         code, answer = requests.fetch(self.url, f"/api/v1/{what}", **query)
