@@ -75,7 +75,7 @@ def _means_open_run(open_run: Run, choices: Choices, has_arguments: bool, config
     if choices.reinit in (False, "return_previous"):
         return True
     if not has_arguments:
-        return _had_arguments or open_run.step == open_run.starting_step
+        return _had_arguments or not (open_run.config or open_run.summary or open_run._rows.open)
     return config is None and (choices.project, choices.id) == (open_run.project, open_run.id)
 
 

@@ -9,7 +9,6 @@ import os
 import sys
 import time
 from collections.abc import Callable, Mapping
-from math import inf
 from types import SimpleNamespace, TracebackType
 from typing import IO, Any
 
@@ -37,10 +36,11 @@ from caboose.integrations.wandb._not_stored import (
     warn_ignored,
     warn_of_arguments,
 )
-from caboose.integrations.wandb._summary import STATISTICS, Summary
+from caboose.integrations.wandb._summary import STATISTICS, Rows, Summary
 
 _LABELS = ("name", "group", "job_type", "tags", "notes")
 _ASSIGNED = "summary/"  # for an assignment to a key that has a curve, which must not gain a point
+_NO_STEP = -(1 << 63)
 _GOALS = {"minimize": "min", "maximize": "max"}
 
 
@@ -79,18 +79,15 @@ class Run(FileCalls):
         self.start_time = time.time()
         self._on_end = on_end
         self._is_finished = False
-        self._resumed_at = self.step if self.resumed else -inf
-        self._row: dict[str, Any] = {}
-        self._assigned_only: set[str] = set()
+        self._resumed_at = self.step if self.resumed else _NO_STEP
         self._run = caboose.Run(start.settings.opened_now())
 
         recap = start.recap or Recap(None)
         # A secret does not come back, and its mask must not reach the script as a setting.
         earlier = {key: each for key, each in recap.config.items() if not _has_redactions(each)}
         self.config = Config(earlier | config, self._run.update_config, earlier.keys() - config.keys())
-        self.summary = Summary(self._run, _last_values(recap), self._store_assignment)
-        if self.step:
-            vars(self.summary)["_step"] = self.step - 1
+        self._rows = Rows(self._run, _last_values(recap), self.step - 1 if self.step else None)
+        self.summary = Summary(self._rows, self._store_assignment)
         self._run._open(self.config._as_dict() or None)
 
         self.settings = self._settings = choices.as_settings()
@@ -154,12 +151,13 @@ class Run(FileCalls):
                     "step", f"step={to_text(step)[:80]!r} is no whole number; using the run's current step"
                 )
             step, at = None, self.step
-        if at > self.step:
-            self._commit()
+        rows = self._rows
+        if at > self.step or at < self._resumed_at:  # the second is a script going back to its checkpoint
+            if rows.open:
+                rows.commit(self.step)
+            if at < self.step:
+                state["_resumed_at"] = _NO_STEP
             state["step"] = 0 if self.disabled else at
-        elif at < self._resumed_at:  # the script has gone back to its checkpoint
-            self._commit()
-            state["step"], state["_resumed_at"] = at, -inf
         if type(data) is dict and PLAIN_NUMBERS.issuperset(map(type, data.values())):
             self._run.log(data, at)
         elif isinstance(data, Mapping):
@@ -169,17 +167,10 @@ class Run(FileCalls):
             self._run.log(data, at)  # which counts and explains the refusal
             return
         if at >= self.step:
-            self._row.update(data)
+            rows.open.update(data)
             if commit or (commit is None and step is None):
-                self._commit(even_if_empty=True)
+                rows.commit(at)
                 state["step"] = 0 if self.disabled else at + 1
-
-    def _commit(self, even_if_empty: bool = False) -> None:
-        if self._row or even_if_empty:
-            self.summary._commit(self._row, self.step)
-            if self._assigned_only:
-                self._assigned_only.difference_update(self._row)
-            self._row.clear()
 
     def _without_data(
         self,
@@ -217,13 +208,11 @@ class Run(FileCalls):
 
     @never_raises(None)
     def _store_assignment(self, path: tuple[str, ...], value: Any) -> None:
-        if path[0] not in self.summary._values and path[0] not in self._row:
-            self._assigned_only.add(path[0])
-        tag = ("" if path[0] in self._assigned_only else _ASSIGNED) + "/".join(map(to_text, path))
+        tag = (_ASSIGNED if self._rows.has_curve(path[0]) else "") + "/".join(map(to_text, path))
         if self._is_finished:
             warn_once(("wandb.summary", self.id), f"{tag!r} is ignored, as {self._run.name} has finished")
         else:
-            step = max(self.step - (not self._row), 0)
+            step = max(self.step - (not self._rows.open), 0)
             self._run.log(self._without_data({tag: value}, "", step), step, level=caboose.Level.FIT)
 
     def define_metric(
@@ -248,7 +237,7 @@ class Run(FileCalls):
         for unknown in set(wanted).difference(STATISTICS):
             warn_ignored(f"define_metric(summary={unknown!r})")
         if wanted or overwrite:
-            self.summary._define(name, wanted, bool(overwrite))
+            self._rows.define(name, wanted, bool(overwrite))
         if direction or ("min" in wanted) != ("max" in wanted):
             self._describe("goals", {name: direction or ("min" if "min" in wanted else "max")})
         unheeded = {"hidden": hidden, "step_sync": step_sync is False, "goal": None if direction else goal}
@@ -267,7 +256,8 @@ class Run(FileCalls):
 
     def _step_aside(self) -> None:
         """Stop being the run that `wandb.log`, `caboose.log` and new writers go to."""
-        self._commit()
+        if self._rows.open:
+            self._rows.commit(self.step)
         self._on_end(self)
         synced.end(self._run)
         if caboose.current() is self._run:

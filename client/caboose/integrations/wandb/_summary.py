@@ -67,35 +67,45 @@ def _with(values: object, path: tuple[str, ...], value: Any) -> Any:
     return {**old, path[0]: _with(old.get(path[0]), path[1:], value)}
 
 
-class Summary(MutableMapping[str, Any]):
-    """`_step`, `_timestamp` and `_runtime` can be read, and are not listed."""
+class Rows:
+    """The row that `log` is filling, and what the earlier ones have left."""
 
-    _run: caboose.Run
-    _store: Callable[[tuple[str, ...], Any], None]
-    _values: dict[str, Any]
-    _wanted: dict[str, tuple[str, ...]]  # by the name or glob that `define_metric` was given
-    _statistics: dict[str, _Statistics | None]  # by dotted key; None for one that keeps its last value
-    _step: int
-    _timestamp: float
+    def __init__(self, run: caboose.Run, last: dict[str, Any], step: int | None) -> None:
+        self.open: dict[str, Any] = {}
+        self.last = last
+        self.step = step  # of the last row
+        self.timestamp: float | None = None
+        self.began = time()
+        self._run = run
+        self._assigned_only: set[str] = set()
+        self._wanted: dict[str, tuple[str, ...]] = {}  # by the name or glob that `define_metric` was given
+        self._statistics: dict[str, _Statistics | None] = {}  # None for a key that keeps its last value
 
-    def __init__(
-        self, run: caboose.Run, values: dict[str, Any], store: Callable[[tuple[str, ...], Any], None]
-    ) -> None:
-        vars(self).update(_run=run, _values=values, _store=store, _wanted={}, _statistics={}, _began=time())
-
-    def _commit(self, row: dict[str, Any], step: int) -> None:
+    def commit(self, step: int) -> None:
+        row = self.open
         if self._wanted:
-            self._count(row, self._values, ())
-        self._values.update(row)
-        state = self.__dict__
-        state["_step"], state["_timestamp"] = step, time()
+            self._count(row, self.last, ())
+        if self._assigned_only:
+            self._assigned_only.difference_update(row)
+        self.last.update(row)
+        row.clear()
+        self.step, self.timestamp = step, time()
 
-    def _define(self, name: str, wanted: tuple[str, ...], overwrite: bool) -> None:
+    def has_curve(self, key: str) -> bool:
+        return key in self.open or (key in self.last and key not in self._assigned_only)
+
+    def assign(self, path: tuple[str, ...], value: Any) -> None:
+        if not self.has_curve(path[0]):
+            self._assigned_only.add(path[0])
+        self.last[path[0]] = _with(self.last.get(path[0]), path[1:], value)
+        self._statistics[_dotted(path)] = None
+
+    def define(self, name: str, wanted: tuple[str, ...], overwrite: bool) -> None:
         key = _dotted((name,))
         wanted = self._wanted[key] = (*(() if overwrite else self._wanted.get(key, ())), *wanted)
         if statistics := self._statistics.get(key):
             statistics.wanted = wanted
-        vars(self)["_statistics"] = {key: each for key, each in self._statistics.items() if each}
+        self._statistics = {key: each for key, each in self._statistics.items() if each}
 
     @never_raises(None)
     def _count(self, row: Mapping[str, Any], before: object, path: tuple[str, ...]) -> None:
@@ -114,62 +124,76 @@ class Summary(MutableMapping[str, Any]):
                 if number is not None:
                     self._run._recorder.gpu_queue.submit([f"summary {key}"], [number], statistics.add)
 
+    def is_listed(self, key: str) -> bool:
+        statistics = self._statistics.get(_dotted((key,)))
+        return not (statistics and "none" in statistics.wanted)
+
+    def statistics_of(self, path: tuple[str, ...]) -> dict[str, float]:
+        if not (statistics := self._statistics.get(_dotted(path))):
+            return {}
+        self._run._recorder.gpu_queue.wait(monotonic() + _GPU_SECONDS)
+        if statistics.is_partial:
+            warn_once(
+                ("wandb summary", path),
+                f"wandb.summary[{_dotted(path)!r}] covers only what this launch has logged since "
+                "define_metric; `caboose show` covers the whole run",
+            )
+        return {name: each for name, each in statistics.values.items() if name in statistics.wanted}
+
+
+class Summary(MutableMapping[str, Any]):
+    """`_step`, `_timestamp` and `_runtime` can be read, and are not listed."""
+
+    _rows: Rows
+    _store: Callable[[tuple[str, ...], Any], None]
+
+    def __init__(self, rows: Rows, store: Callable[[tuple[str, ...], Any], None]) -> None:
+        vars(self).update(_rows=rows, _store=store)
+
     def _shown(self, path: tuple[str, ...], value: Any) -> Any:
-        if statistics := self._statistics.get(_dotted(path)):
-            self._run._recorder.gpu_queue.wait(monotonic() + _GPU_SECONDS)
-            if statistics.is_partial:
-                warn_once(
-                    ("wandb summary", path),
-                    f"wandb.summary[{_dotted(path)!r}] covers only what this launch has logged since "
-                    "define_metric; `caboose show` covers the whole run",
-                )
-            if found := {name: each for name, each in statistics.values.items() if name in statistics.wanted}:
-                return _Part(found, self, path)
+        if statistics := self._rows.statistics_of(path):
+            return _Part(statistics, self, path)
         if isinstance(value, Mapping) and len(path) < _DEPTH:
             return _Part({key: self._shown((*path, key), each) for key, each in value.items()}, self, path)
         return value if (number := python_number(value)) is None else number
 
     def _assign(self, path: tuple[str, ...], value: Any) -> None:
         self._store(path, value)
-        self._values[path[0]] = _with(self._values.get(path[0]), path[1:], value)
-        if self._wanted:
-            self._statistics[_dotted(path)] = None
+        self._rows.assign(path, value)
 
-    def _is_listed(self, key: str) -> bool:
-        statistics = self._statistics.get(_dotted((key,)))
-        return not (statistics and "none" in statistics.wanted)
+    def _unlisted(self) -> dict[str, Any]:
+        rows = self._rows
+        runtime = rows.timestamp and rows.timestamp - rows.began
+        values = {"_step": rows.step, "_timestamp": rows.timestamp, "_runtime": runtime}
+        return {key: value for key, value in values.items() if value is not None}
 
     def __getitem__(self, key: str) -> Any:
-        if key in self._values and self._is_listed(key):
-            return self._shown((key,), self._values[key])
-        if key == "_runtime" and "_timestamp" in vars(self):
-            return self._timestamp - self._began
-        if key in ("_step", "_timestamp"):
-            return vars(self)[key]
-        raise KeyError(key)
+        if key in self._rows.last and self._rows.is_listed(key):
+            return self._shown((key,), self._rows.last[key])
+        return self._unlisted()[key]
 
     def __setitem__(self, key: str, value: Any) -> None:
         self._assign((key,), value)
 
     def __delitem__(self, key: str) -> None:
         warn_once("wandb summary deletion", "a key that is deleted from wandb.summary stays in the run")
-        self._values.pop(key, None)
+        self._rows.last.pop(key, None)
 
     def __iter__(self) -> Iterator[str]:
-        return filter(self._is_listed, self._values)
+        return filter(self._rows.is_listed, self._rows.last)
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
     def __getattr__(self, name: str) -> Any:
-        if "_values" not in vars(self) or name not in self:
+        if "_rows" not in vars(self) or name not in self:
             raise AttributeError(f"wandb.summary has no {name!r}")
         return self[name]
 
     __setattr__ = __setitem__
 
     def _as_dict(self) -> dict[str, Any]:
-        return dict(self) | {key: self[key] for key in ("_step", "_timestamp", "_runtime") if key in self}
+        return dict(self) | self._unlisted()
 
     def __repr__(self) -> str:
         return repr(dict(self))
