@@ -8,7 +8,6 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from caboose._lifecycle.process import process
 from caboose._shared.guard import warn_once
 from caboose.integrations.wandb import errors, sdk
 from caboose.integrations.wandb._arguments import Choices, Settings
@@ -64,7 +63,7 @@ def init(
             run.config.update(own, allow_val_change)
             return run
         else:
-            _give_way(run)
+            run._give_way()
     run, _had_arguments = Run(choices, values, _forget), has_arguments
     module.config = run.config
     return run
@@ -77,13 +76,6 @@ def _means_open_run(open_run: Run, choices: Choices, has_arguments: bool, config
     if not has_arguments:
         return _had_arguments or not (open_run.config or open_run.summary or open_run._rows.open)
     return config is None and (choices.project, choices.id) == (open_run.project, open_run.id)
-
-
-def _give_way(earlier: Run) -> None:
-    """The script has not finished it, so whatever it still logs to that run is kept."""
-    earlier._step_aside()
-    process.replaced.append(earlier._run)
-    earlier._run.close(0)
 
 
 def _forget(ended: Run) -> None:

@@ -263,6 +263,11 @@ class Run(FileCalls):
         if caboose.current() is self._run:
             _current.replace(None)
 
+    def _give_way(self) -> None:
+        """To a later `init`. The script has not finished this run, so whatever it still logs here is kept."""
+        self._step_aside()
+        self._run.close(0)
+
     def _end(self, state: str | None, reason: str | None) -> None:
         if not self._is_finished:
             self._step_aside()
