@@ -67,6 +67,13 @@ PROGRAMS = {
         print(sys.exit, type(vars(SystemExit)["code"]), sys.excepthook, sys.unraisablehook, sys.stderr.name)
         print(threading.excepthook is threading.__excepthook__, sys.gettrace(), sys.getprofile())
     """,
+    "a file that is left for the interpreter to close": """
+        class Model:
+            def __del__(self): print("freed", flush=True)
+        model, results = Model(), open(os.dup(1), "w")
+        results.write("the results")
+        start(); work(); sys.exit(0)
+    """,
     "an exit with a message": "start(); sys.exit('no data')",
     "an error that is looked at": """
         start()

@@ -60,12 +60,14 @@ class ExitWatcher:
         self._worker = call_of(start, of_main_thread=True)
 
     def fatal_error(self) -> BaseException | None:
-        if self._worker:  # newer Pythons leave only the exit code to see
-            return sys.exc_info()[1] or SystemExit(self._worker.f_locals.get("exitcode"))
+        """Call it once. It lets go of the frames, or the program's globals would never be finalized."""
+        program, worker, self._program, self._worker = self._program, self._worker, None, None
+        if worker:  # newer Pythons leave only the exit code to see
+            return sys.exc_info()[1] or SystemExit(worker.f_locals.get("exitcode"))
         if hasattr(sys, "ps1"):  # at a prompt or in a notebook, no error ends the process
             return None
         with contextlib.suppress(Exception):  # as above
-            if self._program and _has_returned(self._program):
+            if program and _has_returned(program):
                 return None
             # pytest, among others, sets these for errors that end nothing.
             if (calls := getattr(sys, "last_traceback", None)) and calls.tb_frame.f_back is None:

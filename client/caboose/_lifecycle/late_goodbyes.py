@@ -87,6 +87,8 @@ class LateGoodbyes:
         unended = _Unended(message, address, directory, step, outcome, suspected)
         with open(self._writer, "wb", closefd=False) as pipe:
             pipe.write(json.encode(unended) + _SEPARATOR)
+        if stream.directory:
+            stream.directory.let_go()  # the other process keeps the lock
 
 
 def _start_process(stdin: int, stdout: int) -> None:

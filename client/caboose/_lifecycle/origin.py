@@ -77,7 +77,7 @@ class OriginLookup:
             "python": None if self._wrapped else sys.version.split()[0],
             "packages": {} if self._wrapped else _packages(),
             "git": self._git[0],
-            "no_git": self._git[1],
+            "why_no_git": self._git[1],
             "job_id": next((to_text(job) for job in jobs if job != "none"), None),
         }
         if origin != self._sent:

@@ -145,6 +145,7 @@ class Process:
         for run, error in errors.items():
             run._end_with(error)
             run._handle.become_worker()  # nothing is left to close a stream that opens after this
+        self._suspicions.clear()  # through a job's error, these would keep the program's globals alive
         _wait_for_daemons()
         for run, stream in undecided.items():
             if late:

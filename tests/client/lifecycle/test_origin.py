@@ -74,10 +74,10 @@ def test_the_commit_is_that_of_the_script_wherever_it_is_run_from(shared_lab, da
 def test_no_git_and_a_broken_repository_give_the_reason(shared_lab, daemon, script):
     waiting_for_git(script)
     found = origin(shared_lab, daemon, script, "no git", env={"PATH": "/nowhere"})
-    assert (found["git"], found["no_git"]) == (None, "git is not installed")
+    assert (found["git"], found["why_no_git"]) == (None, "git is not installed")
     (script.parent / ".git/HEAD").write_text("nonsense")
     found = origin(shared_lab, daemon, script, "broken")
-    assert (found["git"], found["no_git"]) == (None, "git cannot read the repository")
+    assert (found["git"], found["why_no_git"]) == (None, "git cannot read the repository")
 
 
 def test_another_owners_repository_gives_its_commit_and_runs_nothing_of_its_config(
@@ -102,7 +102,7 @@ def test_another_owners_repository_gives_its_commit_and_runs_nothing_of_its_conf
 def test_a_script_that_leaves_at_once_has_its_origin(shared_lab, daemon):
     shared_lab.train("caboose.init('at once'); os._exit(0)")
     found = daemon.await_state("at once", "killed")["origin"]
-    assert found["command"][0] == sys.executable and found["no_git"]
+    assert found["command"][0] == sys.executable and found["why_no_git"]
 
 
 def test_a_git_that_hangs_holds_up_no_run(shared_lab, daemon, script):
@@ -115,7 +115,7 @@ def test_a_git_that_hangs_holds_up_no_run(shared_lab, daemon, script):
         [sys.executable, script, "hung"], {"PATH": f"{script.parent}:{os.environ['PATH']}"}
     )
     eventually((script.parent / "called").exists)
-    eventually(lambda: "took over 5 s" in (daemon.run("hung")["origin"] or {}).get("no_git", ""))
+    eventually(lambda: "took over 5 s" in (daemon.run("hung")["origin"] or {}).get("why_no_git", ""))
     assert psutil.Process(trainer.pid).children() == []
     trainer.tell()
     trainer.finish()
