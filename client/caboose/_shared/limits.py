@@ -24,6 +24,7 @@ class Reason(enum.IntEnum):
     NESTED_TOO_DEEP = 5
     TOO_MANY_TAGS = 6
     LEFT_ON_ACCELERATOR = 7
+    TOO_MUCH_OUTPUT = 8
 
 
 def _amount(text: str, least: int, most: int) -> int:

@@ -19,6 +19,7 @@ from caboose._shared.records import (
     Hello,
     Progress,
     Role,
+    UnfinishedLines,
 )
 from caboose_sidecar.events.kinds.table import kind_of
 from caboose_sidecar.events.notes import AnyRecord, Dropped, Episodes, Killed, Missing
@@ -97,6 +98,7 @@ class StreamSummary(Struct):
     config: dict[str, Any] = {}
     about: dict[str, dict[str, Any]] = {}
     exit: Exit | None = None
+    unfinished_lines: UnfinishedLines | None = None
     dropped: dict[str, int] = {}
     hardware: dict[str, float] = {}
     hardware_time: float = 0.0
@@ -117,6 +119,8 @@ class StreamSummary(Struct):
                 self.role = Role.WRAPPER if record.withdrawn else self.role
             case Exit():
                 self.exit = record
+            case UnfinishedLines():
+                self.unfinished_lines = record
             case Progress():
                 self.progress[record.phase] = record
                 if record.moves_step:
