@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import ast
 import itertools
-import os
 import shutil
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
 
@@ -17,14 +16,69 @@ from caboose._run import Run
 from caboose._shared.exit_statuses import outcome_of_status
 from caboose._shared.limits import Reason
 from caboose._shared.posix_support import pid_exists
-from caboose._shared.records import COUNTED, Config, Console, Exit, Goodbye, Level, Role
+from caboose._shared.records import COUNTED, Config, Console, Exit, Goodbye, Level, Role, UnfinishedLines
+from caboose._wrapper.console import Piece
 
 _OWN_RUN_SECONDS = 2.0  # so that a script that is quick to open its run never causes another
 _FIRST_RANK_SECONDS = 3.0  # how long output waits for a lower rank than those that have come
 _LAUNCHER_SECONDS = 5.0  # a command that outlives a run's process by more has gone on to other work
-_RECORD_CHARACTERS = 64 << 10
-_MOST_EARLY_RECORDS = 1000
+_HELD_CHARACTERS = 4 << 20  # of the start, and again of the end
+_MOST_UNFINISHED_SECONDS = 10.0  # between two copies of a bar; a young command's come each second
 _MOST_RUNS_TOLD = 100
+
+
+class _Held:
+    """The start and the end of the output that waits for a run to be opened."""
+
+    def __init__(self) -> None:
+        self._start: list[Piece] = []
+        self._end: deque[Piece] = deque()
+        self._start_size = self._end_size = self._left_out = 0
+
+    def add(self, pieces: Iterable[Piece]) -> None:
+        for piece in pieces:
+            if self._start_size < _HELD_CHARACTERS:
+                self._start.append(piece)
+                self._start_size += len(piece.text) + 1
+            else:
+                self._end.append(piece)
+                self._end_size += len(piece.text) + 1
+        while self._end_size > _HELD_CHARACTERS:
+            oldest = self._end.popleft()
+            self._end_size -= len(oldest.text) + 1
+            self._left_out += oldest.left_out or oldest.text.count("\n") + 1
+
+    def __iter__(self) -> Iterator[Piece]:
+        yield from self._start
+        if self._left_out:
+            yield Piece.gap(self._left_out, self._start[-1].time)
+        yield from self._end
+
+
+class _Writer:
+    """Stores output in one run."""
+
+    _numbers = itertools.count()
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self._began = self._next_unfinished = time.monotonic()
+        self._unfinished = ""
+
+    def write(self, pieces: list[Piece], unfinished: str) -> None:
+        handle, now = self.run._handle, time.monotonic()
+        for text, printed_at, left_out in pieces:
+            handle.send_record(
+                Console(text, next(self._numbers), time=printed_at, flags=Level.BATCH | COUNTED)
+            )
+            if left_out:
+                handle.drop(
+                    Reason.TOO_MUCH_OUTPUT, "lines of output", "they come too fast to store", left_out
+                )
+        if unfinished != self._unfinished and (pieces or not unfinished or now >= self._next_unfinished):
+            handle.send_record(UnfinishedLines(unfinished, time=time.time()))
+            self._unfinished = unfinished
+            self._next_unfinished = now + min(1 + (now - self._began) / 100, _MOST_UNFINISHED_SECONDS)
 
 
 @dataclass(eq=False)
@@ -35,20 +89,24 @@ class _Opened:
     pid: int
     since: float
     is_open: bool = True
-    beside: Run | None = None
+    writer: _Writer | None = None
 
-    def send(self, record: Console | Exit) -> None:
-        self.beside = self.beside or Run(self.settings.in_role(Role.WRAPPER))
-        self.beside._handle.send_record(record)
+    def beside(self) -> _Writer:
+        self.writer = self.writer or _Writer(Run(self.settings.in_role(Role.WRAPPER)))
+        return self.writer
 
     def release(self) -> None:
-        if self.beside:
-            self.beside.close(0)
-            self.beside = None
+        self.beside().write([], "")
+        self.beside().run.close(0)
+        self.writer = None
 
 
 def _place(settings: Settings) -> tuple[str | None, str, str]:
     return settings.address, settings.logdir, settings.name
+
+
+def _places(attempts: Iterable[_Opened]) -> set[tuple[str | None, str, str]]:
+    return {_place(each.settings) for each in attempts}
 
 
 def _lowest_ranks(attempts: list[_Opened]) -> list[_Opened]:
@@ -57,74 +115,44 @@ def _lowest_ranks(attempts: list[_Opened]) -> list[_Opened]:
 
 
 class CommandRuns:
-    def __init__(self, command: list[str], announcements: BinaryIO) -> None:
-        self._command = command
+    def __init__(self, command: list[str], pid: int, announcements: BinaryIO) -> None:
+        self._command, self._pid = command, pid
         self._announcements = announcements
         self._unread = b""
         self._began = time.monotonic()
-        self._numbers = itertools.count()
         self._opened: dict[tuple[int, int], _Opened] = {}
         self._latest: list[_Opened] = []  # those that are open, or else those that were last
-        self._early: deque[Console] = deque(maxlen=_MOST_EARLY_RECORDS)  # for the first run that it opens
-        self._own: Run | None = None
-        self._own_is_made_up = not os.environ.get("CABOOSE_RUN", "").strip()
-        self._skipped = 0
+        self._held = _Held()  # what came before the first run, or since the last one's processes have gone
+        self._own: _Writer | None = None
         self._gone_since: float | None = None  # since when no process of the latest runs has been alive
-        self._between: deque[Console] = deque(maxlen=_MOST_EARLY_RECORDS)  # since then, for the next run too
 
-    def store(self, lines: list[str], skipped_reads: int, is_end: bool) -> None:
-        records = list(self._records(lines))
-        before = self._latest
+    def store(self, pieces: list[Piece], unfinished: str, is_end: bool) -> None:
+        before, now = self._latest, time.monotonic()
         audience = _lowest_ranks(self._follow())
-        now = time.monotonic()
-        between = self._note_gap(before, records, now)
+        if self._latest is not before:
+            if self._gone_since and _places(before) >= _places(self._latest):
+                self._held = _Held()  # the same run is launched again, and has these already
+            self._gone_since = None
         if self._opened and self._own:
             self._withdraw(self._own)
         if not self._opened and (is_end or now - self._began > _OWN_RUN_SECONDS):
-            own = self._own or self._open_own()
-            for record in records:
-                own._handle.send_record(record)
-        if (count := skipped_reads - self._skipped) and (
-            run := audience[0].beside if audience else self._own
-        ):
-            run._handle.drop(Reason.SPOOL_FULL, "console output", "it comes too fast to store", count)
-            self._skipped = skipped_reads
+            (self._own or self._open_own()).write(pieces, unfinished)
         if not audience or (
             not is_end
             and all(each.settings.rank and now - each.since < _FIRST_RANK_SECONDS for each in audience)
         ):
-            self._early += (*between, *records)
+            self._held.add(pieces)
             return
         for each in audience:
-            for record in (*self._early, *(() if each in before else between), *records):
-                each.send(record)
-        self._early.clear()
-        for each in audience:
+            earlier = [] if each.writer else list(self._held)
+            each.beside().write(earlier + pieces, unfinished)
             if each not in self._latest:
                 each.release()
-
-    def _note_gap(self, before: list[_Opened], records: list[Console], now: float) -> list[Console]:
-        """In a shell's sweep, a trial prints before it opens its run. Gives those lines once it has."""
-        if self._latest is not before:
-            is_same_run = {_place(each.settings) for each in before} >= {
-                _place(each.settings) for each in self._latest
-            }
-            between, self._gone_since = [] if is_same_run else list(self._between), None
-            self._between.clear()
-            return between
-        if self._gone_since is not None:
-            self._between += records
-        elif before and not any(pid_exists(each.pid) for each in before):
-            self._gone_since = now
-        return []
-
-    def _records(self, lines: list[str]) -> Iterator[Console]:
-        start = size = 0
-        for end, line in enumerate(lines, 1):
-            if (size := size + len(line) + 1) >= _RECORD_CHARACTERS or end == len(lines):
-                text = "\n".join(lines[start:end])
-                yield Console(text, next(self._numbers), time=time.time(), flags=Level.BATCH | COUNTED)
-                start, size = end, 0
+        if self._gone_since:  # in a shell's sweep, the next trial prints before it opens its run
+            self._held.add(pieces)
+        else:
+            self._held = _Held()
+            self._gone_since = None if any(pid_exists(each.pid) for each in self._latest) else now
 
     def _follow(self) -> list[_Opened]:
         """Those that may have printed since the last call. Lines at a change of run go to both runs."""
@@ -138,37 +166,39 @@ class CommandRuns:
             elif known := self._opened.get((pid, settings.opened)):
                 known.is_open = False
         if new:
-            names = {_place(each.settings) for each in new if each.is_open} or {_place(new[-1].settings)}
+            names = _places(each for each in new if each.is_open) or _places(new[-1:])
             going_on = [each for each in before if each.is_open and pid_exists(each.pid)]
             self._latest = going_on + [each for each in new if _place(each.settings) in names]
         return before + new
 
-    def _open_own(self) -> Run:
-        self._own = run = Run(resolve_settings(lenient=True).opened_now())
+    def _open_own(self) -> _Writer:
+        run = Run(resolve_settings(lenient=True).opened_now())
         run._wrapped_command = self._command
         run._steps.ended_at = run.step  # it has no steps, so it cannot stall
         run._open(None)
         # Its time counts from the command's start.
         run._handle.send_record(Config({}, time=time.time() - (time.monotonic() - self._began)))
-        for record in self._early:
-            run._handle.send_record(record)
-        return run
+        self._own = _Writer(run)
+        self._own.write(list(self._held), "")
+        return self._own
 
-    def _withdraw(self, own: Run) -> None:
-        self._own, settings = None, own._handle.settings
-        own._handle.close(Goodbye("finished", "the command opened a run", withdrawn=True, time=time.time()))
-        if any(_place(each.settings) == _place(settings) for each in self._opened.values()):
-            self._early.clear()  # that run has these already
-        elif self._own_is_made_up and not settings.address and own._handle.flush(5):
+    def _withdraw(self, own: _Writer) -> None:
+        self._own, handle, settings = None, own.run._handle, own.run._handle.settings
+        own.write([], "")
+        handle.close(Goodbye("finished", "the command opened a run", withdrawn=True, time=time.time()))
+        if _place(settings) in _places(self._opened.values()):
+            self._held = _Held()  # that run has these already
+        elif not settings.is_named and not settings.address and handle.flush(5):
             # Caboose's readers pass over it anyway, but TensorBoard would list it.
             shutil.rmtree(f"{settings.logdir}/{settings.name}", ignore_errors=True)
 
-    def end(self, status: int, pid: int) -> None:
+    def end(self, status: int) -> None:
         """Call it after the last `store`. The process's exit waits for the delivery."""
         if own := self._own:
-            own._handle.send_record(Exit(status, is_own=True, is_last=True, time=time.time()))
-            own._outcome = outcome_of_status(status)
+            own.run._handle.send_record(Exit(status, is_own=True, is_last=True, time=time.time()))
+            own.run._outcome = outcome_of_status(status)
         has_gone_on = self._gone_since is not None and time.monotonic() - self._gone_since > _LAUNCHER_SECONDS
-        last = set() if has_gone_on else {_place(each.settings) for each in self._latest}
+        last = set() if has_gone_on else _places(self._latest)
         for each in _lowest_ranks(list(self._opened.values()))[-_MOST_RUNS_TOLD:]:
-            each.send(Exit(status, each.pid == pid, _place(each.settings) in last, time=time.time()))
+            record = Exit(status, each.pid == self._pid, _place(each.settings) in last, time=time.time())
+            each.beside().run._handle.send_record(record)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shutil
+import sys
 import time
 
 import click
@@ -11,6 +13,11 @@ from caboose_sidecar.commands import options
 
 _POLL_SECONDS = 0.5
 _LAST_LINES_SECONDS = 2.0  # a command prints its traceback after its run has ended
+_CLEAR_LINE = "\r\x1b[K"
+
+
+def _shown(line: str) -> str:
+    return line if line.isprintable() else printable(line.expandtabs())
 
 
 @click.command("logs")
@@ -24,20 +31,29 @@ def command(run: str, follow: bool, **places: str) -> None:
     from caboose_sidecar.query.states import LIVE_STATES, Liveness
 
     seen: set[tuple[str, float]] = set()
-    attempt, until = None, 0.0
+    attempt, until, is_last = 0, 0.0, False
+    redraws = follow and sys.stdout.isatty()
     with reading.opened(**places) as index:
-        while True:
+        while not is_last:
             with reading.one_run(index, run) as view:
                 run, report, found = view.name, view.report(Liveness()), messages.printed(view, seen)
-            for each in found:
-                if each.attempt not in (None, attempt) and report.attempts > 1:
-                    click.echo(f"--- attempt {each.attempt} ---")
-                attempt, mark = each.attempt or attempt, f"[rank {each.rank}] " if each.rank else ""
-                click.echo("\n".join(mark + printable(line.expandtabs()) for line in each.text.split("\n")))
-            if report.state in LIVE_STATES or (found and until):
+            if report.state in LIVE_STATES or (until and not all(each.is_unfinished for each in found)):
                 until = time.monotonic() + _LAST_LINES_SECONDS
-            if not follow or time.monotonic() > until:
-                break
-            time.sleep(_POLL_SECONDS)
+            is_last, bar = not follow or time.monotonic() > until, ""
+            click.echo(_CLEAR_LINE if redraws else "", nl=False)
+            for each in found:
+                mark = f"[rank {each.rank}] " if each.rank else ""
+                lines = [mark + _shown(line) for line in each.text.split("\n")]
+                if each.is_unfinished and not is_last and each.attempt == report.attempts:
+                    bar = lines[-1]
+                    continue
+                seen.add((each.source, each.time))
+                if each.attempt not in (0, attempt) and report.attempts > 1:
+                    click.echo(f"--- attempt {each.attempt} ---")
+                attempt = each.attempt or attempt
+                click.echo("\n".join(lines))
+            if not is_last:
+                click.echo(bar[: shutil.get_terminal_size().columns - 1] if redraws else "", nl=False)
+                time.sleep(_POLL_SECONDS)
     if not seen:
         say(f"{run} has no console output or messages; `caboose run -- COMMAND` records a command's")

@@ -12,25 +12,30 @@ from caboose_sidecar.query.visibility import Selection
 
 
 class Printed(NamedTuple):
+    """They sort in the order in which they are to be read."""
+
+    attempt: int  # 0 before the first
+    is_unfinished: bool  # it may still change, as a progress bar does
     time: float
     key: int
     rank: int
-    tag: str
-    attempt: int | None
+    source: str  # tells apart those of one time
     text: str
 
 
 def printed(view: RunView, seen: set[tuple[str, float]]) -> list[Printed]:
-    """Of all attempts, by time, without those in `seen`, to which it adds them."""
+    """Of all attempts, without those whose source and time are in `seen`."""
     found = []
     for tag in (CONSOLE_TAG, MESSAGES_TAG):
         for rank in view.ranks_with("text", tag):
-            series = view.series("text", tag, rank, Selection(hidden_too=True))
-            new = [
-                (time, key) for _, time, key in series.text_places() if (f"{tag} {rank}", time) not in seen
-            ]
-            for time, key in new:
-                seen.add((f"{tag} {rank}", time))
-                attempt = series.attempt_of_text(key)
-                found.append(Printed(time, key, rank, tag, attempt, str(json.decode(series.text(key)))))
+            series, source = view.series("text", tag, rank, Selection(hidden_too=True)), f"{tag} {rank}"
+            for _, time, key in series.text_places():
+                if (source, time) not in seen:
+                    attempt, text = series.attempt_of_text(key) or 0, str(json.decode(series.text(key)))
+                    found.append(Printed(attempt, False, time, key, rank, source, text))
+    for rank, streams in view.history.streams.items():
+        for stream, summary in streams.items():
+            if (lines := summary.unfinished_lines) and lines.text and (stream, lines.time) not in seen:
+                attempt = view.history.number_of(rank, stream) or 0
+                found.append(Printed(attempt, True, lines.time, 0, rank, stream, lines.text))
     return sorted(found)

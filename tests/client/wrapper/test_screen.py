@@ -9,6 +9,8 @@ CASES = {
     "\r 10%|#  |\r100%|###|\ndone\n": ["100%|###|", "done"],
     "\x1b[31mrot\x1b[0m \x1b]0;title\x07ü\ttab\n": ["rot ü\ttab"],
     "long line\r\x1b[2Kshort\n": ["short"],
+    "⚠️ careful\n": ["⚠️ careful"],
+    "aa\nbb\n\x1b[2Ac\n\nd\ne\n": ["ca", "bb", "d", "e"],
     "1/9\b\b\b9/9\n": ["9/9"],
     "\router 0\n\rinner 1\x1b[A\n\rinner 2\x1b[A\router 1\n\n": ["outer 1", "inner 2"],
 }
@@ -31,6 +33,12 @@ def test_a_display_that_is_redrawn_in_place_is_stored_once():
         screen.feed(f"\x1b[2Aa {step}\nb {step}\n".encode())
         lines += screen.take()
     assert lines + screen.take(is_end=True) == ["start", "a 99", "b 99"]
+
+
+def test_no_redrawing_reaches_more_than_one_line_of_a_flood():
+    screen = Screen()
+    screen.feed(b"y\n" * 1000 + b"\x1b[999A\x1b[2Kn")
+    assert "\n".join(screen.take(is_end=True)) == "y\n" * 800 + "n" + "\ny" * 199
 
 
 def test_the_first_frame_of_a_display_that_hides_the_cursor_is_not_stored():

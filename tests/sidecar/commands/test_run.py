@@ -1,14 +1,20 @@
+import errno
 import fcntl
 import os
 import pty
+import re
+import resource
+import select
+import shlex
 import signal
 import subprocess
 import sys
 import termios
 
+import psutil
 import pytest
 
-from support.lab import CABOOSE, eventually
+from support.lab import CABOOSE, PATIENCE, eventually
 from support.terminal import Terminal
 
 COUNTING = """
@@ -64,6 +70,7 @@ def test_a_command_that_knows_nothing_of_caboose_gets_a_live_run(lab, daemon):
     wrapped(lab, "print('again')", "--name", "plain").finish()
     assert (daemon.run("plain")["state"], console(daemon, "plain", attempt=2)) == ("finished", ["again"])
     assert lab.cli("logs", "plain").output.splitlines()[-3:] == ["100%", "--- attempt 2 ---", "again"]
+    assert lab.cli("logs", "plain@1").output.splitlines() == ["key <redacted> <redacted>", "100%"]
 
 
 @pytest.mark.parametrize("flags", [(), ("--name", "mine")])
@@ -107,10 +114,20 @@ def test_each_run_of_a_sweep_has_its_own_output_and_only_the_last_fails(lab, dae
     assert "b" not in console(daemon, "a") and "a" not in console(daemon, "b")
 
 
-@pytest.mark.parametrize("send", [os.kill, os.killpg])
-def test_a_signal_arrives_once(lab, daemon, send):
-    process = wrapped(lab, COUNTING)
+def kill_all(pid, number):
+    """As a scheduler does."""
+    for each in [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]:
+        each.send_signal(number)
+
+
+@pytest.mark.parametrize(
+    ("send", "start"),
+    [(os.kill, "pass"), (os.killpg, "pass"), (os.killpg, "os.setpgrp()"), (kill_all, "os.setpgrp()")],
+)
+def test_a_signal_arrives_once(lab, daemon, send, start):
+    process = wrapped(lab, f"    {start}{COUNTING}")
     process.hear()
+    eventually(lambda: len(psutil.Process(process.pid).children(recursive=True)) == 5)  # with the witnesses
     send(process.pid, signal.SIGINT)
     process.hear("seen 1 False False False")
     process.finish()
@@ -136,6 +153,128 @@ def test_a_terminal_stays_one_and_its_ctrl_c_arrives_once(lab, daemon):
         assert next(line for line in lines if b"seen" in line).endswith(b"seen 1 True True True\r\n")
         assert process.wait() == 0
     os.close(slave)
+
+
+def test_a_command_in_a_group_of_its_own_has_ctrl_z_the_keyboard_and_ctrl_c(lab, daemon):
+    script = lab.script("""
+        os.setpgrp(); tell(f"pid {os.getpid()}.")
+        while not os.path.exists("go"): time.sleep(0.05)
+        while True: tell(f"got {wait()}")
+    """)
+    master, slave = pty.openpty()
+    shown = bytearray()
+
+    def see(pattern):
+        def found():
+            while select.select([master], [], [], 0)[0]:
+                shown.extend(os.read(master, 4096))
+            match = re.search(pattern, bytes(shown))
+            assert match, shown
+            del shown[: match.end()]
+            return match
+
+        return eventually(found)
+
+    shell = subprocess.Popen(
+        ["bash", "--norc", "+o", "history", "-i"],
+        env=lab.environment({"PS1": "$ "}),
+        cwd=lab.root,
+        start_new_session=True,
+        preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+        **dict.fromkeys(("stdin", "stdout", "stderr"), slave),
+    )
+    try:
+        os.write(master, f"{shlex.join([*CABOOSE, 'run', sys.executable, str(script)])}\n".encode())
+        command = psutil.Process(int(see(rb"pid (\d+)\.")[1]))
+        for word in b"one", b"two":  # before it has the terminal, and then with it
+            os.write(master, b"\x1a")
+            see(b"Stopped")
+            eventually(lambda: command.status() == psutil.STATUS_STOPPED)
+            (lab.root / "go").touch()
+            os.write(master, b"fg\n")
+            eventually(lambda: os.tcgetpgrp(master) == command.pid)
+            os.write(master, word + b"\n")
+            see(b"got " + word)
+        os.write(master, b"\x03")
+        see(rb"(?s)KeyboardInterrupt.*\$ ")
+        os.write(master, b"echo status $?\n")
+        see(b"status 130")
+    finally:
+        shell.kill()
+        shell.wait()
+        os.close(master)
+        os.close(slave)
+
+
+@pytest.mark.parametrize("victim", ["front", "recorder"])
+def test_the_command_outlives_a_killed_wrapper_and_can_print(lab, daemon, victim):
+    source = (
+        "tell(); wait(); print('x' * 200_000); print('error', file=sys.stderr); tell('done'); sys.exit(3)"
+    )
+    process = wrapped(lab, source, "--name", "r")
+    process.hear()
+    front = psutil.Process(process.pid)
+    (front if victim == "front" else front.children()[0]).kill()
+    assert process.finish(-signal.SIGKILL).output == f"{'x' * 200_000}\ndone\n"
+    assert "error" in process.said
+    if victim == "front":
+        assert (daemon.await_state("r", "failed")["exit_status"], "done" in console(daemon, "r")) == (3, True)
+
+
+def test_a_failed_write_is_what_it_would_be_alone(lab, daemon):
+    script = lab.script("""
+        import resource
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10, 10))
+        try:
+            for _ in range(5): os.write(1, b"line\\n")
+        except OSError as error:
+            sys.exit(error.errno)
+    """)
+    for redirection, status in ("> /dev/full", errno.ENOSPC), (">&-", errno.EBADF), ("> out", errno.EFBIG):
+        for wrapper in [], [*CABOOSE, "run", "--name", "r"]:
+            command = shlex.join([*wrapper, sys.executable, str(script)])
+            lab.spawn(["sh", "-c", f"exec {command} {redirection}"]).finish(status)
+    assert ((lab.root / "out").read_text(), console(daemon, "r")) == ("line\n" * 2, ["line"] * 2)
+
+
+def test_a_shared_file_that_fills_up_stops_neither_the_command_nor_the_storing(lab, daemon):
+    with open(lab.root / "out", "wb") as file:
+        file.truncate(1 << 28)
+    command = shlex.join([*CABOOSE, "run", "--name", "r", "sh", "-c", "echo a; sleep 0.3; echo b"])
+    process = lab.spawn(
+        ["sh", "-c", f"exec {command} >> out"],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 28, 1 << 28)),
+    )
+    assert "cannot write all of the command's output" in process.finish().said
+    assert console(daemon, "r") == ["a", "b"]
+
+
+def test_a_flood_keeps_its_traceback_and_counts_the_lines_that_it_leaves_out(lab, daemon):
+    boot = """
+        from caboose._wrapper import command, console
+        console.BACKLOG_BYTES = console.END_BYTES = console.PORTION_BYTES = 1000
+        command.main(True, ["sh", "-c", "seq 100000; echo Traceback; exit 1"])
+    """
+    assert len(lab.train(boot, {"CABOOSE_RUN": "r"}, code=1).output.split()) == 100_001
+    eventually(lambda: not lab.journals())
+    lines = console(daemon, "r")
+    kept = [line for line in lines if not line.startswith("[caboose: ")]
+    assert (kept[0], kept[-2:]) == ("1", ["100000", "Traceback"])
+    assert daemon.run("r")["dropped"] == {"too_much_output": 100_001 - len(kept)}
+
+
+def test_logs_shows_a_bar_as_it_stands(lab, daemon):
+    source = """
+        from tqdm import tqdm
+        for n in tqdm(range(10), mininterval=0, miniters=1):
+            if n == 5: wait()
+    """
+    process = wrapped(lab, source, "--name", "r")
+    daemon.await_state("r", "running")
+    eventually(lambda: " 5/10 " in lab.cli("logs", "r").output)
+    process.finish()
+    (bar,) = lab.cli("logs", "r").output.splitlines()
+    assert " 10/10 " in bar
 
 
 def test_a_curses_program_gets_its_keys_and_leaves_the_terminal_as_it_was(lab, daemon):
@@ -189,6 +328,18 @@ def test_no_console_a_missing_program_and_a_closed_pipe(lab, daemon):
     endless.hear("y")
     endless.stdout.close()
     assert endless.wait() == -signal.SIGPIPE
+
+
+def test_a_reader_that_is_stuck_does_not_keep_a_signal_from_ending_it(lab, daemon):
+    process = lab.spawn([*CABOOSE, "run", "--name", "r", "yes"])
+    daemon.await_state("r", "running")
+    process.terminate()
+    assert process.wait(PATIENCE) == -signal.SIGTERM
+
+
+def test_a_script_that_exits_at_once_has_an_origin(lab, daemon):
+    wrapped(lab, "caboose.init('r'); os._exit(0)").finish()
+    assert daemon.await_state("r", "finished")["origin"]["command"][0] == sys.executable
 
 
 def test_logs_follows_until_the_end_and_destinations_get_output_only_on_request(lab):
