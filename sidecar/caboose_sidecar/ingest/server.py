@@ -26,7 +26,7 @@ from caboose_sidecar.ingest.intake import Intake
 from caboose_sidecar.ingest.listener import Listener
 from caboose_sidecar.ingest.messages import BadMessage, Received
 from caboose_sidecar.ingest.pool import GROW_SECONDS, Pool
-from caboose_sidecar.ingest.recaps import Recaps
+from caboose_sidecar.ingest.questions import Recaps
 from caboose_sidecar.ingest.recorders.arrivals import StartOverChecks
 from caboose_sidecar.ingest.recorders.host_hardware import HostLog
 from caboose_sidecar.ingest.recorders.run_alerts import RunAlerts
