@@ -405,6 +405,8 @@ class Run:
         """Close the run, and open it anew with these settings and the same config."""
         self._recorder.gpu_queue.wait(monotonic() + _STATE_SECONDS)
         config, earlier = self._recorder.config, self._handle
+        if (stream := earlier.first_stream) and stream.info.is_trainer and not stream.info.parent:
+            stream.wants_notices = False  # it would be asked to say what the next stream says
         self.close(0)
         self._start(settings.opened_now(), self._is_copy)
         self._handle.succeed(earlier)

@@ -156,7 +156,7 @@ def _services():
     settings = DaemonSettings(**{**_default_settings(), **paths})
     services = IngestServer(settings, Listener(None), HardwareMonitor(1), index, "").services
     services.send, services.is_finishing = lambda route, ack: json.encode(ack), True
-    services.start_overs.ask = lambda run: None  # its thread would outlast the scratch directory
+    services.questions.ask = lambda *_: False  # its thread would outlast the scratch directory
     return services
 
 
@@ -164,7 +164,7 @@ def wire(data):
     """Messages, each a header and frames. Each is stored and readable, or refused."""
     services, intake = _services(), _services().notes.intake
     worker_for = functools.cache(lambda directory: DirectoryWorker(directory, services))
-    with _scratch() as root, intake._lock:
+    with _scratch() as root:
         for message in data.split(NEXT_FILE):
             header, _, rest = message.partition(CUT)
             with contextlib.suppress(messages.BadMessage):
@@ -173,7 +173,8 @@ def wire(data):
                 worker_for(layout.rank_directory(info.run, info.rank)).handle([received])
         for stream in list(intake.streams.values()):
             intake.release(stream, retired=False)
-            worker_for(stream.directory.name).handle([])  # which makes the monitor forget it
+            services.monitor.forget(stream.info.id)
+        intake.directories.clear()
         intake.retired_at.clear()
         _check_log_directory(root)
 

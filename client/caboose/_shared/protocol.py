@@ -52,6 +52,13 @@ class StreamInfo(Struct, frozen=True, omit_defaults=True):
     def is_trainer(self) -> bool:
         return self.role is Role.TRAINER
 
+    @property
+    def parent_names(self) -> set[str]:
+        """Those that its parent's directory may have, since a parent may be `NAME@N`."""
+        return (
+            {self.parent.run, self.parent.run.rpartition("@")[0] or self.parent.run} if self.parent else set()
+        )
+
 
 class GpuView(Struct, frozen=True):
     """What the trainer's process knows of the GPUs it can use."""
@@ -97,6 +104,7 @@ class Ack(Versioned):
     url: str = ""
     stacks: int = 0  # a new value asks for the stacks
     notices: list[str] = []  # for the trainer to print, each once
+    notice_follows: bool = False  # one is being worked out, and may come after the journal is complete
 
 
 # In place of a message, this asks where a run stands. The second frame is its name, and the reply a `Recap`.

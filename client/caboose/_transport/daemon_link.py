@@ -32,9 +32,18 @@ class DaemonLink:
         self._silence_limit = _START_SECONDS if self._launcher else _SILENCE_SECONDS
         self._unanswered_since: float | None = None
 
+    def admit(self, delivery: Delivery) -> None:
+        if names := delivery.stream.info.parent_names:
+            streams = (each.stream for each in self.deliveries.values())
+            delivery.follows = {
+                each.info.id: each.journal.end()[0] for each in streams if each.info.run in names
+            }
+        self.deliveries[delivery.stream.info.id] = delivery
+
     def exchange(self, gpus: GpuView) -> bool:
         """Take the replies that have come and send what is due. True if more is ready to send."""
         self._receive()
+        self.deliveries = {key: each for key, each in self.deliveries.items() if not each.stream.is_over}
         self._warn_of_silence()
         self._leave_surplus_behind()
         more = False
@@ -42,17 +51,23 @@ class DaemonLink:
         for delivery in self.deliveries.values():
             info = delivery.stream.info
             # TensorBoard goes by the order in the file, so a closed attempt gets there before the next.
-            if (info.run, info.rank) not in earlier:
+            if (info.run, info.rank) not in earlier and not self._awaits_parent(delivery):
                 more |= self._send(delivery, gpus)
             end, finished = delivery.stream.journal.end()
             if finished and delivery.received < end:
                 earlier.add((info.run, info.rank))
         return more
 
+    def _awaits_parent(self, delivery: Delivery) -> bool:
+        """The daemon copies a fork's parent as it finds it."""
+        follows = delivery.follows.items()
+        return any(key in self.deliveries and self.deliveries[key].received < end for key, end in follows)
+
     def _leave_surplus_behind(self) -> None:
         """A sweep with no daemon closes one run after another."""
         if len(self.deliveries) > (most := most_streams()):
-            closed = [each.stream for each in self.deliveries.values() if each.stream.journal.end()[1]]
+            streams = (each.stream for each in self.deliveries.values())
+            closed = [each for each in streams if each.journal.end()[1] and not each.delivered]
             for stream in closed[:-most]:
                 stream.leave_behind()
                 if stream.left_behind:
@@ -72,8 +87,6 @@ class DaemonLink:
                 self._launcher.answered()
             if delivery := self.deliveries.get(ack.stream):
                 delivery.acknowledge(ack)
-                if delivery.stream.delivered:
-                    del self.deliveries[ack.stream]
 
     def _send(self, delivery: Delivery, gpus: GpuView) -> bool:
         for _ in range(_MESSAGES_AT_ONCE):

@@ -24,6 +24,7 @@ WINDOW_BYTES = 8 << 20  # sent and not yet received: bounds both sides' queues
 _URGENT_SECONDS = 0.02
 _QUIET_SECONDS = 0.5  # each waking costs a third of a millisecond, with cold caches
 _RETRY_SECONDS = 0.25
+_NOTICE_SECONDS = 3.0  # for which a delivered stream waits for a notice that the daemon has promised
 _TOUCH_SECONDS = 3600.0
 
 
@@ -33,6 +34,9 @@ class Delivery:
         self.sent = 0
         self.received = 0
         self.durable = 0
+        self.follows: dict[
+            str, int
+        ] = {}  # a fork's parent's streams, each with the offset it must reach first
         self._round = 0
         self._sent_at = self._data_sent_at = -HEARTBEAT_SECONDS
         self._ever_sent = False
@@ -66,7 +70,7 @@ class Delivery:
 
     def next_message(self, gpus: GpuView) -> tuple[Message, bytes] | None:
         now = time.monotonic()
-        if now < self._paused_until:
+        if now < self._paused_until or self.stream.delivered:
             return None
         # Read before the journal's end, so that the flush covers all that was logged before it.
         flush = self.stream.flush_asked
@@ -128,8 +132,10 @@ class Delivery:
             warn_once(key, f"the daemon cannot store {stream.info.run}: {ack.error}")
         if ack.logdir and ack.logdir != self._logdir:
             self._learn_logdir(ack)
-        for notice in ack.notices:
+        for notice in ack.notices if stream.wants_notices else ():
             warn_once((stream.info.opened, notice), notice)
+        is_coming = ack.notice_follows and stream.wants_notices
+        stream.notice_due = time.monotonic() + _NOTICE_SECONDS if is_coming else 0.0
         self._stacks_asked = ack.stacks
         self.durable = max(self.durable, ack.durable)
         # Even the refusal of an earlier round can confirm more, and what is confirmed is freed.
@@ -144,11 +150,11 @@ class Delivery:
             self.sent = self.received = max(self.durable, ack.received)
             self._flush_sent, self._last_sent = 0, False
             self._paused_until = time.monotonic() + (HEARTBEAT_SECONDS if ack.error else _RETRY_SECONDS)
-        if ack.complete:
+        if ack.complete and not stream.delivered:
             stream.delete()
             stream.delivered = True
         elif stream.ends_later and self._last_sent:
-            stream.delivered = self.durable >= stream.journal.end()[0]
+            stream.delivered |= self.durable >= stream.journal.end()[0]
         stream.wake_waiters()
 
     def _learn_logdir(self, ack: Ack) -> None:

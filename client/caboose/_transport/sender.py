@@ -83,7 +83,7 @@ class Sender:
         self._context = self._context or zmq.Context()
         if (address := address_of(settings)) not in self._links:
             self._links[address] = DaemonLink(self._context, settings)
-        self._links[address].deliveries[delivery.stream.info.id] = delivery
+        self._links[address].admit(delivery)
 
     def _sleep(self, seconds: float | None) -> None:
         poller = zmq.Poller()

@@ -58,6 +58,8 @@ class Stream:
         self.flush_asked = 0
         self.flush_done = 0
         self.delivered = False
+        self.wants_notices = True
+        self.notice_due = 0.0  # until when the daemon's next notice is worth waiting for
         self.ends_later = False  # its goodbye comes from another process, once the exit status is known
         self.left_behind = False
         self.exit_patience = 5.0  # how long the process's exit may still wait for this stream
@@ -106,20 +108,24 @@ class Stream:
     def dropped(self) -> dict[str, int]:
         return spool.dropped_by_reason(self._counters)
 
+    @property
+    def is_over(self) -> bool:
+        return self.delivered and time.monotonic() >= self.notice_due
+
     def ask_flush(self) -> int:
         number = self.flush_asked = next(self._flush_numbers)
         return number
 
     def wait(self, flush: int | None, timeout: float) -> bool:
-        """Wait for that flush, or with None for the whole journal's delivery."""
+        """Wait for that flush, or with None for the whole journal's delivery and any notice that follows."""
         deadline = time.monotonic() + timeout
         # A lock of one's own, not a condition: a signal handler may flush while its thread is flushing.
         waiter = os_threads.new_lock()
         self._waiters.append(waiter)
         try:
-            while not (self.delivered or (flush is not None and self.flush_done >= flush)):
+            while not (self.is_over if flush is None else self.delivered or self.flush_done >= flush):
                 if (left := deadline - time.monotonic()) <= 0 or self.left_behind:
-                    return False
+                    return self.delivered
                 if flush is not None:
                     self.flush_asked = max(self.flush_asked, flush)  # a slow thread may have lowered it
                 waiter.acquire(timeout=min(left, 0.25))

@@ -123,7 +123,7 @@ class StreamHandle:
         return self._hand_to_sender(stream)
 
     def _hand_to_sender(self, stream: Stream) -> Stream:
-        for done in [key for key, other in list(undelivered.items()) if other.delivered or other.left_behind]:
+        for done in [key for key, other in list(undelivered.items()) if other.is_over or other.left_behind]:
             undelivered.pop(done, None)
         undelivered[stream.info.id] = stream
         arrivals.append(stream)

@@ -66,7 +66,8 @@ class LiveRun:
     sample: int  # counts the hardware's samples
     stall_after: float | None
     ask_for_stacks: Callable[[], None]
-    last_move_elsewhere: Callable[[], float]  # the Unix time at which a rank on another host last moved
+    # The Unix time at which a rank on another host last moved. After None, the next check has it.
+    last_move_elsewhere: Callable[[], float | None]
 
 
 @dataclass

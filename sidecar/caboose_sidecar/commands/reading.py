@@ -13,7 +13,7 @@ import click
 import msgspec
 from tqdm import tqdm
 
-from caboose._shared.guard import say
+from caboose_sidecar.discovery.left_journals import deliver_left_journals
 from caboose_sidecar.errors import Refusal
 from caboose_sidecar.index.backlog import backlog_of
 from caboose_sidecar.index.database import Index
@@ -21,21 +21,19 @@ from caboose_sidecar.query import catalog
 from caboose_sidecar.query.catalog import NotFound, RunView
 from caboose_sidecar.query.overview import Overviews
 from caboose_sidecar.query.states import LIVE_STATES, Liveness
-from caboose_sidecar.spool.journals import Spool
 
 
 @contextlib.contextmanager
 def opened(logdir: str, cache_dir: str, spool: str) -> Iterator[Index]:
+    deliver_left_journals(index := Index(logdir, cache_dir), spool)
     if not os.path.isdir(logdir):
         raise Refusal(f"there is no log directory {logdir}")
     try:
-        yield Index(logdir, cache_dir)
+        yield index
     except NotFound as error:
         raise Refusal(str(error)) from None
     except sqlite3.Error as error:
         raise Refusal(f"cannot use the index in {cache_dir}: {error}") from None
-    if any(each.logdir == logdir and not each.alive for each in Spool(spool).journals()):
-        say("some records still wait in the spool: run `caboose sync`, and then this again")
 
 
 def _as_name(index: Index, typed: str) -> str:

@@ -63,7 +63,8 @@ def decode(piece: Piece, level: Level, types: Collection[Type], extras: Collecti
     records: list[Record] = []
     for numbers in alike.values():
         metadata = event_metadata.metadata_of(piece.payloads[numbers[0]])
-        if metadata is None or not passes(metadata, level):
+        # What a fork has inherited was offered as its parent's.
+        if metadata is None or metadata.role is Role.INHERITED or not passes(metadata, level):
             continue
         if not metadata.has_scalars:
             records += filter(None, (_other(piece, number, metadata, extras) for number in numbers))

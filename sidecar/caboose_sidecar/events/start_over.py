@@ -1,32 +1,46 @@
-"""Makes TensorBoard drop a run's earlier points, once a launch is known to have started the run over."""
+"""Makes TensorBoard drop a run's earlier points, when a launch starts the run over."""
 
 from __future__ import annotations
 
+import contextlib
 import time
+from collections.abc import Iterable, Iterator
 
+from google.protobuf.message import DecodeError
 from msgspec import json
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
 from caboose._shared.records import COUNTED, TIME_GIVEN, Summary
-from caboose_sidecar.events import framing
-from caboose_sidecar.events.event_metadata import Origin, with_metadata
+from caboose_sidecar.events import event_metadata, framing
+from caboose_sidecar.events.event_metadata import Origin
+
+BEFORE_ALL_STEPS = -(1 << 62)
+_COPY_FLAGS = COUNTED | TIME_GIVEN
 
 
-def for_tensorboard(first_events: bytes, origin: Origin, offset: int) -> bytes:
-    """A START drops the launch's own first events too, so they follow it again.
+def marks() -> bytes:
+    """Two, because one of TensorBoard's readers ignores the first START that it meets."""
+    start = Event(wall_time=time.time(), step=BEFORE_ALL_STEPS, session_log={"status": SessionLog.START})
+    return framing.frame(start.SerializeToString()) * 2
 
-    The copies are ready-made summaries, which Caboose's readers leave to TensorBoard.
+
+def replayed(blocks: Iterable[list[bytes]], origin: Origin, offset: int) -> Iterator[bytes]:
+    """For a launch whose events are in the files already. The marks drop those too, so they follow again.
+
+    `blocks` has all events since its hello. The copies are summaries that Caboose leaves to TensorBoard.
     """
-    events = [Event.FromString(payload) for payload in framing.payloads_of(first_events)]
-    shown = [event for event in events if event.WhichOneof("what") not in (None, "session_log")]
-    first_step = min([0, *(event.step for event in shown)])
-    start = Event(wall_time=time.time(), step=first_step, session_log={"status": SessionLog.START})
-    # One of TensorBoard's readers ignores the first START that it meets.
-    records = [start.SerializeToString()] * 2
-    for event in shown:
-        event.DiscardUnknownFields()
-        copy = Summary(b"", is_copy=True, time=event.wall_time, flags=COUNTED | TIME_GIVEN)
-        records.append(
-            with_metadata(event.SerializeToString(), json.encode(copy), origin, offset, copy.flags)
-        )
-    return b"".join(map(framing.frame, records))
+    for number, payloads in enumerate(blocks):
+        copies = b"".join(_copy(payload, origin, offset) for payload in payloads)
+        yield copies if number else marks() + copies
+
+
+def _copy(payload: bytes, origin: Origin, offset: int) -> bytes:
+    with contextlib.suppress(event_metadata.NewerFormat, DecodeError):
+        metadata, event = event_metadata.metadata_of(payload), Event.FromString(payload)
+        if metadata and metadata.opened >= origin.opened and event.WhichOneof("what"):
+            body = json.encode(Summary(b"", is_copy=True, time=event.wall_time, flags=_COPY_FLAGS))
+            if event_metadata.body_of(payload, metadata) != body:  # else it is an earlier launch's copy
+                event.DiscardUnknownFields()
+                shown = event.SerializeToString()
+                return framing.frame(event_metadata.with_metadata(shown, body, origin, offset, _COPY_FLAGS))
+    return b""

@@ -1,17 +1,10 @@
 """Takes records from journals to event files, exactly once.
 
-A message goes through these files in order:
+The `server` owns the socket, and hands each message to the worker of its directory. The whole way of a batch
+is `DirectoryWorker._receive`: check, encode, append, acknowledge. `spool_watch` and `adoption` bring the
+journals of dead processes the same way, and `recorders` write the daemon's own records beside them.
 
-    server            receives it, on the one thread that owns the socket
-    messages          checks it
-    directory_worker  takes it over in its directory's turn, on a thread of the `pool`
-    encoding          turns its frames into events
-    intake            appends those, if they follow on from the stream's cursor
-    acknowledgements  has them synced, and answers
-
-`spool_watch` and `adoption` bring the journals of dead processes to the same intake. `recorders` write the
-daemon's own records beside them.
-
-One lock guards what the workers share. A worker gives it up only while it waits for its own directory's
-files, so a slow directory holds up no other. The server's thread never takes it, and touches no log file.
+A directory, with its files and its streams, belongs to the thread of the `pool` that has its turn. So a slow
+directory holds up no other. `Intake.lock` guards the little that workers share, and is never held during a
+call to a file system. The server's thread touches no log file, and `questions` asks the index on its own.
 """

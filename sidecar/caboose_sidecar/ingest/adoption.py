@@ -24,8 +24,7 @@ def adopt(
     stream = intake.stream(journal.info)
     stream.is_live = False
     for offset, data in journal.ranges():
-        if batch := intake.take(stream, offset, data, floor=offset):
-            notes.observe(stream, batch)
+        notes.observe(stream, intake.take(stream, offset, data, floor=offset))
         yield
     notes.drops(stream, journal.dropped())
     notes.killed(stream)

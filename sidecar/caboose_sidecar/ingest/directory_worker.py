@@ -1,4 +1,4 @@
-"""One directory's work, in turns. Each message goes through the intake, the recorders and the answer."""
+"""One directory's work, in turns. `_receive` is the way of a batch, from the message to its answer."""
 
 from __future__ import annotations
 
@@ -7,23 +7,25 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from caboose._shared.protocol import Ack
+from caboose._shared.protocol import VERSION, Ack, StreamInfo
+from caboose._shared.text import to_text
 from caboose_sidecar.awake_clock import awake
 from caboose_sidecar.hardware.monitor import HardwareMonitor
 from caboose_sidecar.hardware.namespaces import Namespaces
-from caboose_sidecar.ingest.acknowledgements import Acknowledgements
+from caboose_sidecar.ingest import forks
 from caboose_sidecar.ingest.adoption import adopt
+from caboose_sidecar.ingest.arrivals import Arrivals
+from caboose_sidecar.ingest.encoding import EncodedBatch
 from caboose_sidecar.ingest.messages import Received, refusal
 from caboose_sidecar.ingest.pool import Pool
-from caboose_sidecar.ingest.recorders.arrivals import Arrivals, StartOverChecks
+from caboose_sidecar.ingest.questions import Questions
 from caboose_sidecar.ingest.recorders.run_alerts import RunAlerts
 from caboose_sidecar.ingest.recorders.run_hardware import RunHardwareLog
 from caboose_sidecar.ingest.recorders.stream_notes import StreamNotes
-from caboose_sidecar.ingest.streams import ReceivedStream
+from caboose_sidecar.ingest.streams import Directory, ReceivedStream, Sender
 from caboose_sidecar.settings import DaemonSettings
 from caboose_sidecar.spool.journals import SpooledJournal
 
@@ -31,7 +33,10 @@ SILENT_SECONDS = 5.0
 _SYNC_SECONDS = 1.0  # between fsyncs that nobody waits for
 _SYNC_EARLY_SECONDS = 0.3  # a worker that is awake anyway need not wake again for one
 _RETRY_SECONDS = 1.0
+_SOON_SECONDS = 0.01
 _LARGE_BYTES = 64 << 10  # the sender of a message this large may be waiting for room in its window
+
+Work = Received | Callable[[], None] | None
 
 
 @dataclass
@@ -44,7 +49,8 @@ class Services:
     monitor: HardwareMonitor
     namespaces: Namespaces
     run_alerts: RunAlerts
-    start_overs: StartOverChecks
+    questions: Questions
+    workers: Mapping[str, DirectoryWorker]
     url: str
     send: Callable[[bytes, Ack], None]
     adopted: int = 0
@@ -52,44 +58,125 @@ class Services:
     is_finishing: bool = False  # so everything is synced at once
 
 
-class LiveJournal(NamedTuple):
-    """Its lock speaks for a trainer that cannot: one that is frozen, or holds the GIL for minutes."""
-
-    journal: SpooledJournal
-    at_once: bool
-
-
-Work = Received | SpooledJournal | LiveJournal | None  # a `SpooledJournal` is a dead process's
-
-
 class DirectoryWorker:
     def __init__(self, directory: str, services: Services) -> None:
         self.directory = directory
         self.due_at = math.inf  # when it needs a turn even if nothing is posted
+        self.orphans: dict[str, SpooledJournal] = {}  # dead processes' journals; any thread may add one
         self.undeletable: set[str] = set()  # delivered journals in a read-only spool
         self._services = services
         self._notes, self._intake = services.notes, services.notes.intake
         self._inbox: deque[tuple[float, Work]] = deque()
         self._has_turn = threading.Lock()  # held from asking for a turn until its end
         self._busy_since: float | None = None
-        self._answers = Acknowledgements(self._intake, services.url, services.send)
         self._hardware = RunHardwareLog(
             self._intake, services.monitor, services.namespaces, services.settings.record_interval
         )
-        self._arrivals = Arrivals(self._intake, services.start_overs)
-        self._orphans: dict[str, SpooledJournal] = {}
+        self._arrivals = Arrivals(self._intake, services.questions, self.post, self._acknowledge)
         self._retry_at = 0.0
         self._sync_at = 0.0
 
-    # For any thread
+    # The way of a batch
 
-    def post(self, work: Work) -> None:
+    def _receive(self, received: Received) -> None:
+        intake, message = self._intake, received.message
+        if (stream := self._admit(received)) is None:
+            return
+        with contextlib.suppress(OSError):  # the intake has noted it, and the answer names it
+            if (frames := intake.check(stream, message.offset, received.data, message.floor)) is not None:
+                batch = intake.encode(stream, frames)
+                intake.append(stream, batch)
+                self._observe(stream, batch, received)
+                stream.sender = Sender(received.route, message, is_accepted=True)
+        # The `_sync` that ends this turn answers too, and one answer is enough for a sender that has room.
+        if not stream.accepted or len(received.data) > _LARGE_BYTES:
+            self._acknowledge(stream)
+
+    def _admit(self, received: Received) -> ReceivedStream | None:
+        """TensorBoard goes by the order in the file, so the journals of dead processes go in first."""
+        message, info = received.message, received.message.stream
+        self._adopt_orphans()
+        first = self.directory if self.orphans else self._awaited_parent(info)
+        if first or received.sent_at <= self._intake.retired_at.get(info.id, 0):
+            problem = self._intake.problems.get(first or "")
+            self._services.send(received.route, refusal(info.id, message.round, problem))
+            return None
+        stream = self._intake.stream(info, never_sent=message.first)
+        stream.sender, stream.is_live = Sender(received.route, message, is_accepted=False), not message.orphan
+        stream.clock_lead, stream.received_at = message.time - received.sent_at, awake.now()
+        self._hardware.hear(stream, received)
+        return stream
+
+    def _observe(self, stream: ReceivedStream, batch: EncodedBatch, received: Received) -> None:
+        """Write the daemon's own records that follow from the batch."""
+        message = received.message
+        self._notes.observe(stream, batch)
+        if message.stacks is not None:
+            stream.stacks_asked, stream.stacks = 0, message.stacks
+        if stream.is_live:
+            self._notes.alive(stream, message.time)
+            self._notes.profile(stream, message.profile)
+            self._hardware.observe(stream, batch, received)
+            self._arrivals.observe(stream, batch, message)
+
+    def _acknowledge(self, stream: ReceivedStream) -> None:
+        """Unless its sender has been told all this already."""
+        if (sender := stream.sender) is None:
+            return
+        problem = None if sender.is_accepted else self._intake.problems.get(self.directory)
+        ack = Ack(
+            version=VERSION,
+            stream=stream.info.id,
+            round=sender.message.round,
+            accepted=sender.is_accepted,
+            received=stream.cursor or 0,
+            durable=stream.durable,
+            flush=stream.flushed,
+            complete=sender.is_complete,
+            error=problem and to_text(problem),
+            logdir=to_text(self._intake.logdir),
+            url=self._services.url,
+            stacks=stream.stacks_asked,
+            notices=list(stream.notices),
+            notice_follows=stream.notice_follows,
+        )
+        if ack != sender.told:
+            sender.told = ack
+            self._services.send(sender.route, ack)
+
+    def _sync(self, directory: Directory) -> None:
+        """One fsync confirms all the directory's flushes, and the streams that have ended."""
+        streams, ending = list(directory.streams.values()), []
+        is_due = time.monotonic() >= self._sync_at - _SYNC_EARLY_SECONDS or self._services.is_finishing
+        is_awaited = any(each.waits_for_sync for each in streams)
+        with contextlib.suppress(OSError):  # the intake has noted it, and voided what it had accepted
+            for stream in (each for each in streams if each.health):
+                self._notes.write(stream)  # what the rules about its run have found
+                if (is_due or is_awaited) and (message := stream.accepted):
+                    self._notes.drops(stream, message.dropped)
+                    if message.last and (self._hardware.is_ready(stream) or self._services.is_finishing):
+                        if message.orphan:
+                            self._notes.killed(stream)
+                        self._hardware.finish(stream)
+                        ending.append(stream)
+        if is_awaited or (is_due and directory.writer.dirty):
+            with contextlib.suppress(OSError):
+                self._intake.sync(directory)
+            self._sync_at = time.monotonic() + _SYNC_SECONDS if is_due else self._sync_at
+        for stream in streams:
+            if (sender := stream.sender) and sender.is_accepted:
+                stream.flushed = max(stream.flushed, sender.message.flush)
+                sender.is_complete = stream in ending
+            self._acknowledge(stream)
+            if sender and sender.is_complete:
+                self._intake.release(stream, retired=True)
+
+    # Its turns
+
+    def post(self, work: Work = None) -> None:
+        """For any thread, as the properties are."""
         self._inbox.append((awake.now(), work))
         self._ask_for_turn()
-
-    def wake(self) -> None:
-        self.due_at = math.inf
-        self.post(None)
 
     def _ask_for_turn(self) -> None:
         if self._inbox and self._has_turn.acquire(blocking=False):
@@ -102,11 +189,7 @@ class DirectoryWorker:
 
     @property
     def is_caught_up(self) -> bool:
-        return not (self._inbox or self._has_turn.locked())
-
-    @property
-    def has_orphans(self) -> bool:
-        return bool(self._orphans)
+        return not (self._inbox or self._has_turn.locked() or self._arrivals.is_asking)
 
     @property
     def is_failing(self) -> bool:
@@ -115,9 +198,7 @@ class DirectoryWorker:
     @property
     def is_unused(self) -> bool:
         is_open = self.directory in self._intake.directories
-        return self.is_caught_up and not (is_open or self._orphans or self.undeletable)
-
-    # During its turn
+        return self.is_caught_up and not (is_open or self.orphans or self.undeletable)
 
     def _take_turn(self) -> None:
         posted = [self._inbox.popleft() for _ in range(len(self._inbox))]
@@ -127,87 +208,35 @@ class DirectoryWorker:
         self._has_turn.release()
         self._ask_for_turn()
 
-    def _pause(self) -> float:
-        if self._answers.someone_waits or self._arrivals.is_asking:
-            return 0.01
-        directory = self._intake.directories.get(self.directory)
-        if self._orphans:
-            return self._retry_at - time.monotonic()
-        until_sync = self._sync_at - time.monotonic() if directory and directory.writer.dirty else 1.5
-        return max(min(until_sync, self._hardware.pause(), self._services.run_alerts.pause), 0.001)
-
     def handle(self, posted: list[Work]) -> None:
         for work in _with_messages_joined(posted):
-            if isinstance(work, SpooledJournal):
-                self._orphans.setdefault(work.info.id, work)
-            elif isinstance(work, LiveJournal):
-                self._note_alive(*work)
-            elif work:
-                self._adopt_orphans()  # TensorBoard goes by the order in the file, so those go in first
+            if isinstance(work, Received):
                 self._receive(work)
+            elif work:
+                work()
         self._adopt_orphans()
-        self._let_go_of_silent_streams()
-        self._hardware.record_due()
-        self._arrivals.follow_up()
-        self._services.run_alerts.check(self.directory)
-        self._settle()
+        if directory := self._intake.directories.get(self.directory):
+            self._hardware.record_due()
+            self._services.run_alerts.check(self.directory)
+            self._sync(directory)
+            self._let_go_of_silent_streams(directory)
+            self._arrivals.follow_up(directory)
+            if not (directory.streams or directory.undecided):
+                self._intake.forget(directory)
 
-    def _receive(self, received: Received) -> None:
-        route, message, intake = received.route, received.message, self._intake
-        if self._orphans or received.sent_at <= intake.retired_at.get(message.stream.id, 0):
-            problem = intake.problems.get(self.directory) if self._orphans else None
-            self._services.send(route, refusal(message.stream.id, message.round, problem))
-            return
-        stream = intake.stream(message.stream, never_sent=message.first)
-        stream.resting, stream.is_live = message.resting, not message.orphan
-        stream.clock_lead, stream.received_at = message.time - received.sent_at, awake.now()
-        self._hardware.hear(stream, received)
-        self._arrivals.expect(stream, message)
-        try:
-            if batch := intake.take(stream, message.offset, received.data, message.floor):
-                self._notes.observe(stream, batch)
-            if stream.is_live:
-                self._notes.alive(stream, message.time)
-                self._notes.profile(stream, message.profile)
-        except OSError:  # the intake has noted it, and the answer names it
-            batch = None
-        if batch is None:
-            self._answers.refuse(stream, route, message)
-            return
-        if message.stacks is not None:
-            stream.stacks_asked, stream.stacks = 0, message.stacks
-        if stream.is_live:
-            self._hardware.observe(stream, batch, received)
-            self._arrivals.observe(stream, batch)
-        self._answers.accept(stream, route, message, at_once=len(received.data) > _LARGE_BYTES)
+    def _pause(self) -> float:
+        directory = self._intake.directories.get(self.directory)
+        if directory and any(each.waits_for_sync for each in directory.streams.values()):
+            return _SOON_SECONDS
+        if self.orphans:
+            return self._retry_at - time.monotonic()
+        until_sync = self._sync_at - time.monotonic() if directory and directory.writer.dirty else math.inf
+        return max(min(until_sync, self._hardware.pause(), self._services.run_alerts.pause), 0.001)
 
-    def _settle(self) -> None:
-        if (directory := self._intake.directories.get(self.directory)) is None:
-            return
-        is_due = time.monotonic() >= self._sync_at - _SYNC_EARLY_SECONDS or self._services.is_finishing
-        sync = self._answers.someone_waits or is_due
-        ending = []
-        with contextlib.suppress(OSError):  # the intake has noted it
-            for stream in [each for each in directory.streams.values() if each.health]:
-                self._notes.write(stream)  # what the rules about its run have found
-            for stream, peer in self._answers.peers.items():
-                if sync and peer.resets == directory.resets:
-                    self._notes.drops(stream, peer.drops)
-                    if peer.last and self._is_ready_to_end(stream):
-                        if peer.orphan:
-                            self._notes.killed(stream)
-                        self._hardware.finish(stream)
-                        ending.append(stream)
-        sync = sync and (directory.writer.dirty or self._answers.someone_waits)
-        self._answers.confirm(directory, sync, ending)
-        if sync and is_due:
-            self._sync_at = time.monotonic() + _SYNC_SECONDS
+    # Streams that do not speak
 
-    def _is_ready_to_end(self, stream: ReceivedStream) -> bool:
-        is_ready = self._hardware.ready_to_finish(stream) and self._arrivals.ready_to_finish(stream)
-        return is_ready or self._services.is_finishing
-
-    def _note_alive(self, journal: SpooledJournal, at_once: bool) -> None:
+    def note_alive(self, journal: SpooledJournal, at_once: bool) -> None:
+        """A journal's lock speaks for a trainer that is frozen, or that holds the GIL for minutes."""
         if journal.info.id not in self._intake.retired_at:
             stream = self._intake.stream(journal.info)
             if at_once:
@@ -216,10 +245,11 @@ class DirectoryWorker:
                 self._notes.alive(stream, stream.trainer_time())
 
     def _adopt_orphans(self) -> None:
-        if not self._orphans:
-            return
-        while self._orphans and time.monotonic() >= self._retry_at:
-            journal = min(self._orphans.values(), key=lambda each: each.order)
+        while self.orphans and time.monotonic() >= self._retry_at:
+            journal = min(self.orphans.copy().values(), key=lambda each: each.order)
+            if self._awaited_parent(journal.info):
+                self._retry_at = time.monotonic() + _RETRY_SECONDS / 10
+                return
             try:
                 if journal.path.exists():  # else its owner deleted it on leaving, or `caboose sync` did
                     self._adopt(journal)
@@ -230,8 +260,7 @@ class DirectoryWorker:
                     )
                     self._retry_at = time.monotonic() + _RETRY_SECONDS
                     return
-            del self._orphans[journal.info.id]
-        self._intake.forget_contents(self.directory)
+            del self.orphans[journal.info.id]
 
     def _adopt(self, journal: SpooledJournal) -> None:
         for _ in adopt(self._notes, journal, self._hardware.finish):
@@ -241,18 +270,21 @@ class DirectoryWorker:
         if journal.path.exists():
             self.undeletable.add(journal.info.id)
 
-    def _let_go_of_silent_streams(self) -> None:
+    def _awaited_parent(self, info: StreamInfo) -> str | None:
+        """A directory of a new fork's parent that has yet to get the journal of a dead process."""
+        for name in forks.parent_directories(info) if info.id not in self._intake.streams else ():
+            worker = self._services.workers.get(name)
+            if worker and any(each.info.opened < info.opened for each in worker.orphans.copy().values()):
+                return name
+        return None
+
+    def _let_go_of_silent_streams(self, directory: Directory) -> None:
         """Their files say `lost` by now. If they return, their cursors are read again."""
-        directory = self._intake.directories.get(self.directory)
         limit = max(self._services.settings.lost_after, 2 * SILENT_SECONDS)
-        for stream in list(directory.streams.values()) if directory and not self._orphans else ():
-            if awake.now() - max(stream.heard_at, stream.received_at) > limit and not self._inbox:
+        for stream in list(directory.streams.values()) if not (self.orphans or self._inbox) else ():
+            if awake.now() - max(stream.heard_at, stream.received_at) > limit:
                 self._intake.release(stream, retired=False)
-        for stream in [
-            each for each in self._answers.peers if self._intake.streams.get(each.info.id) is not each
-        ]:
-            del self._answers.peers[stream]
-            self._hardware.forget(stream)
+                self._hardware.forget(stream)
 
 
 def _with_messages_joined(posted: list[Work]) -> list[Work]:

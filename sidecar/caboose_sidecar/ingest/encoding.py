@@ -59,6 +59,7 @@ class Mark(NamedTuple):
 
 @dataclass
 class EncodedBatch:
+    end: int  # in its stream
     events: bytes | memoryview = b""
     records: int = 0
     marks: list[Mark] = field(default_factory=list)  # not of every record: of first and highest steps
@@ -92,7 +93,7 @@ class Converter:
 
     def convert(self, data: bytes, offset: int, origin: Origin) -> EncodedBatch:
         """`data` starts at a frame, at `offset` in its stream. Every byte of it is accounted for."""
-        batch = EncodedBatch()
+        batch = EncodedBatch(offset + len(data))
         events: dict[int, bytes] = {}  # by where their frames start
         groups: dict[object, _Alike] = {}
         by_head: dict[bytes, tuple[_Alike, int]] = {}

@@ -11,20 +11,21 @@ from tensorboard.compat.proto.event_pb2 import Event
 
 from caboose_sidecar.events import event_metadata, framing, hidden_events
 from caboose_sidecar.logdir.clocks import Offsets
-from caboose_sidecar.logdir.contents import Contents, FoundAttempt
+from caboose_sidecar.logdir.contents import Contents, FoundOpening
 from caboose_sidecar.logdir.writer import DirectoryWatch
 
 
-class LateAttempt:
-    """One attempt in one directory. Nearly always it has no successor, and its events pass unread."""
+class Screen:
+    """For one `init` in one directory. Nearly always it has no successor, and its events pass unread."""
 
-    def __init__(self, path: str, contents: Contents, attempt: int, offsets: Offsets) -> None:
+    def __init__(self, contents: Contents, opened: int, offsets: Offsets) -> None:
         self.outdated = False  # this daemon has written for a later attempt since the last look
-        self.started = attempt / 1e9 + offsets.order
+        self.started = opened / 1e9 + offsets.order
         self.offsets = offsets
-        self._attempt = attempt
+        self.has_inherited = False
+        self._opened = opened
         self._contents = contents
-        self._watch = DirectoryWatch(path)
+        self._watch = DirectoryWatch(contents.path)
         self._overtaken_by: set[int] = set()
         self._beside: set[int] = set()  # later attempts that have proved to be evaluations or the like
 
@@ -32,33 +33,33 @@ class LateAttempt:
     def overtaken(self) -> bool:
         return bool(self._overtaken_by)
 
-    @property
-    def has_rivals(self) -> bool:
+    def is_late(self) -> bool:
+        if self._watch.may_have_changed() or self.outdated or self._rivals():
+            self._contents.look_for_later(self._opened, self.started, thoroughly=self.outdated)
+            self.outdated = False
         return bool(self._rivals())
 
-    def _rivals(self) -> dict[int, FoundAttempt]:
+    def _rivals(self) -> dict[int, FoundOpening]:
         return {
-            attempt: each
-            for attempt, each in self._contents.later_than(self.started).items()
-            if each.has_trainer and attempt not in self._beside
+            opened: each
+            for opened, each in self._contents.later_than(self.started).items()
+            if each.has_trainer and (each.resume_step is not None or opened not in self._beside)
         }
 
     def screened(self, events: bytes | memoryview) -> bytes | memoryview:
-        if self._watch.may_have_changed() or self.outdated or self._rivals():
-            self._contents.look_for_later(self._attempt, self.started, thoroughly=self.outdated)
-            self.outdated = False
-        if not (rivals := self._rivals()):
+        if not self.is_late():
             return events
+        rivals = self._rivals()
         return b"".join(
-            framing.frame(hidden_events.hide(payload) if self._is_late(payload, rivals) else payload)
+            framing.frame(hidden_events.hide(payload) if self._must_hide(payload, rivals) else payload)
             for payload in framing.payloads_of(bytes(events))
         )
 
-    def _is_late(self, payload: bytes, rivals: dict[int, FoundAttempt]) -> bool:
+    def _must_hide(self, payload: bytes, rivals: dict[int, FoundOpening]) -> bool:
         event = Event.FromString(payload)
         if event.WhichOneof("what") is None:
             return False
-        if late_for := [attempt for attempt, rival in rivals.items() if self._harms(event, attempt, rival)]:
+        if late_for := [opened for opened, rival in rivals.items() if self._harms(event, opened, rival)]:
             if not event.HasField("session_log"):
                 self._overtaken_by.update(late_for)
             return True
@@ -66,15 +67,15 @@ class LateAttempt:
         if metadata and metadata.has_scalars and not metadata.flags & event_metadata.HARDWARE:
             # Its records are delivered up to the other's start, none of them was in the way, and it logs on.
             self._beside.update(
-                attempt
-                for attempt, rival in rivals.items()
+                opened
+                for opened, rival in rivals.items()
                 if rival.resume_step is None
                 and event.wall_time + self.offsets.order >= rival.started
-                and attempt not in self._overtaken_by
+                and opened not in self._overtaken_by
             )
         return False
 
-    def _harms(self, event: Any, attempt: int, rival: FoundAttempt) -> bool:
+    def _harms(self, event: Any, opened: int, rival: FoundOpening) -> bool:
         if event.HasField("session_log"):  # a START drops all tags from its step on
             if rival.resume_step is not None:
                 return True
@@ -89,5 +90,5 @@ class LateAttempt:
         # With no `resume_step` the other may be an evaluation, which must not hide what the owner logs next.
         return bool(
             event.wall_time + self.offsets.order < rival.started
-            or (attempt in self._overtaken_by and event.step <= max(shared))
+            or (opened in self._overtaken_by and event.step <= max(shared))
         )

@@ -19,6 +19,7 @@ _MOST_THREADS = 512
 
 class Pool:
     def __init__(self, lock: threading.Lock) -> None:
+        """`lock` is the one that turns hold while they compute."""
         self.error: BaseException | None = None
         self._lock = lock
         self._turns: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
@@ -28,19 +29,15 @@ class Pool:
         self._clear_at = 0.0  # when there last was no backlog
 
     def submit(self, turn: Callable[[], None]) -> None:
-        """For any thread. The turn is taken with the lock held."""
+        """For any thread."""
         if self._turns.empty():
             self._clear_at = time.monotonic()
         self._turns.put(turn)
 
-    @property
-    def has_backlog(self) -> bool:
-        return not self._turns.empty()
-
     def grow_if_held_up(self) -> None:
         """The server's thread calls this every `GROW_SECONDS` while there is a backlog."""
         now = time.monotonic()
-        if not self.has_backlog:
+        if self._turns.empty():
             self._clear_at = now
         is_held_up = (
             now - max(self._turn_at, self._clear_at) > GROW_SECONDS or now - self._clear_at > _BEHIND_SECONDS
@@ -60,8 +57,7 @@ class Pool:
         try:
             while turn := self._next_turn():
                 self._turn_at = time.monotonic()
-                with self._lock:
-                    turn()
+                turn()
         except BaseException as error:
             self.error = error
             raise

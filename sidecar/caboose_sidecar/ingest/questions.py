@@ -1,4 +1,4 @@
-"""Answers a trainer that asks where a run stands, once all that the run left in the spool is stored."""
+"""Asks the index on threads of their own, as it may first have to read a whole run."""
 
 from __future__ import annotations
 
@@ -6,51 +6,56 @@ import contextlib
 import sqlite3
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
-from caboose._shared.protocol import Recap
 from caboose_sidecar.index.database import Index
-from caboose_sidecar.query.recap import recap_of
-from caboose_sidecar.query.states import Liveness
+from caboose_sidecar.query.catalog import NotFound
 
-_MOST_RUNS = 16  # whoever gets no answer asks again
-_WAIT_SECONDS = 5.0
+T = TypeVar("T")
+
+_MOST_AT_ONCE = 16
 
 
-class Recaps:
-    """All of a job's ranks ask at once, and share one answer."""
+class Questions:
+    """All of a job's ranks ask at once. Those who ask while an answer is under way share the next one."""
 
-    def __init__(
-        self, index: Index, liveness: Callable[[], Liveness], send: Callable[[bytes, Recap], None]
-    ) -> None:
-        self._index, self._liveness, self._send = index, liveness, send
+    def __init__(self, index: Index) -> None:
+        self._index = index
         self._lock = threading.Lock()
-        self._askers: dict[str, set[bytes]] = {}
+        self._askers: dict[Hashable, list[Callable[[Any], None]]] = {}
 
-    def ask(self, route: bytes, run: str, is_stored: Callable[[], bool]) -> None:
+    @property
+    def are_open(self) -> bool:
+        return bool(self._askers)
+
+    def ask(self, key: Hashable, question: Callable[[Index], T], then: Callable[[T | None], None]) -> bool:
+        """False if too many are open. The answer is None if the index cannot give one."""
         with self._lock:
-            if run in self._askers:
-                self._askers[run].add(route)
-            elif len(self._askers) < _MOST_RUNS:
-                self._askers[run] = {route}
+            if key in self._askers:
+                self._askers[key].append(then)
+            elif len(self._askers) < _MOST_AT_ONCE:
+                self._askers[key] = [then]
                 threading.Thread(
-                    target=self._answer, args=(run, is_stored), name="recap", daemon=True
+                    target=self._answer, args=(key, question), name="question", daemon=True
                 ).start()
+            return key in self._askers
 
-    def _answer(self, run: str, is_stored: Callable[[], bool]) -> None:
-        deadline, recap = time.monotonic() + _WAIT_SECONDS, None
-        try:
-            while not (is_ready := is_stored()) and time.monotonic() < deadline:
-                time.sleep(0.01)
-            with contextlib.suppress(OSError, sqlite3.Error):
-                recap = (
-                    self._index.repairing(lambda: recap_of(self._index, run, self._liveness()))
-                    if is_ready
-                    else None
-                )
-        finally:
+    def _answer(self, key: Hashable, question: Callable[[Index], object]) -> None:
+        while True:
             with self._lock:
-                routes = self._askers.pop(run)
-        for route in routes:
-            if recap:
-                self._send(route, recap)
+                askers, self._askers[key] = self._askers[key], []
+            began, answer = time.monotonic(), answer_to(question, self._index)
+            for then in askers:
+                then(answer)
+            with self._lock:
+                if not self._askers[key]:
+                    del self._askers[key]
+                    return
+            time.sleep(time.monotonic() - began)  # so that it takes half of the interpreter at most
+
+
+def answer_to(question: Callable[[Index], T], index: Index) -> T | None:
+    with contextlib.suppress(OSError, sqlite3.Error, NotFound):
+        return index.repairing(lambda: question(index))
+    return None

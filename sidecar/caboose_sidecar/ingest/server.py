@@ -20,20 +20,20 @@ from caboose_sidecar.awake_clock import awake
 from caboose_sidecar.hardware.monitor import HardwareMonitor
 from caboose_sidecar.hardware.namespaces import Namespaces
 from caboose_sidecar.index.database import Index
-from caboose_sidecar.ingest import messages
+from caboose_sidecar.ingest import forks, messages
 from caboose_sidecar.ingest.directory_worker import SILENT_SECONDS, DirectoryWorker, Services
 from caboose_sidecar.ingest.intake import Intake
 from caboose_sidecar.ingest.listener import Listener
 from caboose_sidecar.ingest.messages import BadMessage, Received
 from caboose_sidecar.ingest.pool import GROW_SECONDS, Pool
-from caboose_sidecar.ingest.questions import Recaps
-from caboose_sidecar.ingest.recorders.arrivals import StartOverChecks
+from caboose_sidecar.ingest.questions import Questions
 from caboose_sidecar.ingest.recorders.host_hardware import HostLog
 from caboose_sidecar.ingest.recorders.run_alerts import RunAlerts
 from caboose_sidecar.ingest.recorders.stream_notes import StreamNotes
 from caboose_sidecar.ingest.spool_watch import SpoolWatch
 from caboose_sidecar.ingest.trainers import Trainers
 from caboose_sidecar.logdir.layout import is_run_name, rank_directory
+from caboose_sidecar.query.recap import recap_of
 from caboose_sidecar.query.states import Liveness
 from caboose_sidecar.settings import DaemonSettings
 
@@ -41,6 +41,7 @@ LAG_SECONDS = 3.0  # a directory whose work has waited this long is reported
 _WARNING_SECONDS = 10.0  # and after this long its trainers are told
 _ROUND_SECONDS = 1.0  # between looks at the spool
 _SLICE_SECONDS = 0.1
+_RECAP_SECONDS = 5.0
 _LAST_SYNCS_SECONDS = 3.0
 _LAST_ADOPTIONS_SECONDS = 5.0
 
@@ -50,8 +51,8 @@ class IngestServer(threading.Thread):
         self, settings: DaemonSettings, listener: Listener, monitor: HardwareMonitor, index: Index, url: str
     ) -> None:
         super().__init__(name="ingest", daemon=True)
-        self.lock, self._namespaces = threading.Lock(), Namespaces()
-        self.intake = Intake(settings.logdir, self.lock)
+        self._namespaces = Namespaces()
+        self.intake = Intake(settings.logdir, index)
         self.busy_at = time.monotonic()  # when there last was a live trainer or an undelivered journal
         self.trainer_at: float | None = None  # when a trainer's process last lived, between its runs too
         self.turned_at = time.monotonic()
@@ -61,12 +62,13 @@ class IngestServer(threading.Thread):
         self._heard_at: dict[str, float] = {}  # by stream, on the awake clock
         self.services = Services(
             settings,
-            Pool(self.lock),
+            Pool(self.intake.lock),
             StreamNotes(self.intake, min(10.0, settings.lost_after / 4), monitor.last_minute),
             monitor,
             self._namespaces,
             RunAlerts(self.intake, monitor, self._namespaces, settings.stall_after, self._workers),
-            StartOverChecks(index),
+            Questions(index),
+            self._workers,
             url,
             self._queue_answer,
         )
@@ -76,7 +78,6 @@ class IngestServer(threading.Thread):
         self._host = None if settings.read_only else HostLog(self.intake, monitor, settings)
         self._trainers = Trainers()
         self._answers: deque[tuple[bytes, Ack | Recap]] = deque()
-        self._recaps = Recaps(index, self.liveness, self._queue_answer)
         self._wake_reader, self._wake_writer = os.pipe()
         self._is_woken = False
         self._last_refusal: str | None = None
@@ -157,7 +158,7 @@ class IngestServer(threading.Thread):
         socket, deadline = self._listener.socket, time.monotonic() + _SLICE_SECONDS
         with contextlib.suppress(zmq.Again):
             while socket in ready and time.monotonic() < deadline and not self._stopping:
-                self._take(socket.recv_multipart(zmq.DONTWAIT))
+                self._take(self._listener.receive())
         while self._answers:
             route, ack = self._answers.popleft()
             socket.send(route, zmq.SNDMORE)
@@ -172,7 +173,8 @@ class IngestServer(threading.Thread):
         if now >= self._next_turns:
             self._next_turns = now + GROW_SECONDS
             for worker in [each for each in self._workers.values() if each.due_at <= now]:
-                worker.wake()
+                worker.due_at = math.inf
+                worker.post()
             pool.grow_if_held_up()
             # While a worker has its turn, it is not known when it will next be due.
             dues = (each.due_at if each.is_caught_up else now for each in self._workers.values())
@@ -199,7 +201,7 @@ class IngestServer(threading.Thread):
         directory = rank_directory(info.run, info.rank)
         if received.sent_at > self.intake.retired_at.get(info.id, 0):
             if info.id not in self._heard_at:
-                self._spool_watch.look_before(info.run, info.rank, info.id)
+                self._spool_watch.look_before({directory, *forks.parent_directories(info)}, info.id)
             if not message.orphan:
                 self._heard_at[info.id] = awake.now()
             self.busy_at = self.trainer_at = time.monotonic()
@@ -211,10 +213,23 @@ class IngestServer(threading.Thread):
             worker.post(received)
 
     def _take_recap_request(self, route: bytes, run: str) -> None:
+        """It is answered once all that the run left in the spool is stored. Who gets no answer asks again."""
+
+        def recap(index: Index) -> Recap | None:
+            deadline = time.monotonic() + _RECAP_SECONDS
+            while (worker := self._workers.get(run)) and (worker.orphans or not worker.is_caught_up):
+                if time.monotonic() > deadline:
+                    return None
+                time.sleep(0.01)
+            return recap_of(index, run, self.liveness())
+
+        def answer(found: Recap | None) -> None:
+            if found:
+                self._queue_answer(route, found)
+
         self.busy_at = time.monotonic()
-        self._spool_watch.look_before(run, 0)
-        worker = self._worker_for(rank_directory(run, 0))
-        self._recaps.ask(route, run, lambda: worker.is_caught_up and not worker.has_orphans)
+        self._spool_watch.look_before([run])
+        self.services.questions.ask((RECAP_REQUEST, run), recap, answer)
 
     def _put_off(self, received: Received, directory: str, lag: float) -> None:
         """The backlog stays in the trainer's spool. Once the worker finds the gap, it asks for the rest."""
@@ -243,7 +258,7 @@ class IngestServer(threading.Thread):
         is_talking = any(
             silences.get(each, SILENT_SECONDS) < SILENT_SECONDS for each in self.intake.streams.copy()
         )
-        if watch.live or watch.has_dead or is_talking:
+        if watch.live or watch.has_dead or is_talking or self.services.questions.are_open:
             self.busy_at = now
         if watch.live or (
             watch.has_dead and self.trainer_at is None
@@ -269,11 +284,11 @@ class IngestServer(threading.Thread):
         deadline = time.monotonic() + _SLICE_SECONDS
         with contextlib.suppress(zmq.Again):
             while time.monotonic() < deadline:
-                self._take(self._listener.socket.recv_multipart(zmq.DONTWAIT))
+                self._take(self._listener.receive())
         self.services.is_finishing = True
         self._poller.unregister(self._listener.socket)
         for worker in self._workers.values():
-            worker.post(None)
+            worker.post()
         self._wait_for_workers(_LAST_SYNCS_SECONDS, self._exchange)
         self._exchange(0)
         # Unbind, then look again: whoever comes later finds no daemon, and starts one once this has gone.
@@ -286,5 +301,4 @@ class IngestServer(threading.Thread):
                 break
         if self._host:
             self._host.stop()
-        # For good: the next daemon may write here, so a worker that is still under way must get no further.
-        self.lock.acquire()
+        self.intake.has_stopped = True

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
 
 from caboose._shared import ownership
 from caboose_sidecar.awake_clock import awake
+from caboose_sidecar.ingest import forks
 from caboose_sidecar.ingest.adoption import directory_of
-from caboose_sidecar.ingest.directory_worker import SILENT_SECONDS, DirectoryWorker, LiveJournal
+from caboose_sidecar.ingest.directory_worker import SILENT_SECONDS, DirectoryWorker
 from caboose_sidecar.settings import DaemonSettings
 from caboose_sidecar.spool.journals import Spool, SpooledJournal
 
@@ -47,7 +49,7 @@ class SpoolWatch:
         ours = [each for each in ours if each.info.id not in live and self._is_ours(each)]
         self._first_seen = {each.info.id: self._first_seen.get(each.info.id, now) for each in ours}
         self.has_dead = self.has_more = False
-        adopting = {name for name, each in self._workers.items() if each.has_orphans}
+        adopting = {name for name, each in self._workers.items() if each.orphans}
         room = _DIRECTORIES_AT_ONCE - sum(self._is_getting_on(self._workers[name]) for name in adopting)
         for journal in ours:
             name = directory_of(journal)
@@ -65,10 +67,14 @@ class SpoolWatch:
                 self.has_dead = self.has_more = True
         self.live = live
 
-    def look_before(self, run: str, rank: int, newcomer: str = "") -> None:
-        """A new stream's directory first gets what the others have left, or a sign that they live."""
-        for journal in self.spool.journals(of=(run, rank)):
-            if journal.info.id != newcomer and self._is_ours(journal):
+    def look_before(self, directories: Collection[str], newcomer: str = "") -> None:
+        """These directories first get what other streams have left, or a sign that those live."""
+        for journal in self.spool.journals() if directories else ():
+            if (
+                directory_of(journal) in directories
+                and journal.info.id != newcomer
+                and self._is_ours(journal)
+            ):
                 if journal.alive:
                     self._hand_over_live(journal, at_once=True)
                 else:
@@ -84,12 +90,25 @@ class SpoolWatch:
         else:
             is_due = now - self._first_seen.get(stream, now) > SILENT_SECONDS
         if is_due:
-            self._worker_for(directory_of(journal)).post(LiveJournal(journal, at_once))
+            worker = self._worker_for(directory_of(journal))
+            worker.post(partial(worker.note_alive, journal, at_once))
 
     def _hand_over_dead(self, journal: SpooledJournal) -> None:
         self.has_dead = True
-        if journal.info.id not in (worker := self._worker_for(directory_of(journal))).undeletable:
-            worker.post(journal)
+        worker, info = self._worker_for(directory_of(journal)), journal.info
+        if info.id in worker.undeletable or info.id in worker.orphans:
+            return
+        for earlier in self.spool.journals() if info.parent else ():
+            is_parents = directory_of(earlier) in forks.parent_directories(info)
+            if (
+                is_parents
+                and earlier.info.opened < info.opened
+                and self._is_ours(earlier)
+                and not earlier.alive
+            ):
+                self._hand_over_dead(earlier)
+        worker.orphans[info.id] = journal
+        worker.post()
 
     def _is_ours(self, journal: SpooledJournal) -> bool:
         settings = self._settings

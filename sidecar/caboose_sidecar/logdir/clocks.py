@@ -1,10 +1,10 @@
-"""Places an attempt in time among the others of its directory, whose hosts' clocks may disagree.
+"""Places an `init` in time among the others of its directory, whose hosts' clocks may disagree.
 
-The directory's clock is that of its file system, which all hosts see in the files' times. When an attempt
-arrives, two offsets are noted, in seconds to add to its own times:
+The directory's clock is that of its file system, which all hosts see in the files' times. When its first
+stream arrives, two offsets are noted, in seconds to add to its own times:
 
 - `clock_offset` gives the directory's time.
-- `order_offset` is the same, unless the attempt found one whose times lie in the future. It then goes after
+- `order_offset` is the same, unless it found one whose times lie in the future. It then goes after
   that one, since whatever was found was there first.
 
 Stored times are never changed. Where the clocks agree, both offsets are exactly 0.
@@ -40,7 +40,7 @@ def _within_range(seconds: float) -> float:
 def place(
     started: float, now: float, measured: tuple[float, float], found: Sequence[Episodes], is_live: bool
 ) -> Offsets:
-    """`started` and `now` are by the trainer's clock. `found` has the last notes of other attempts."""
+    """`started` and `now` are by the trainer's clock. `found` has the last notes of other `init`s."""
     clock = likeliest(*measured, [0.0, *(note.clock_offset or 0.0 for note in found)])
     latest = max((note.time + note.order_offset for note in found), default=float("-inf"))
     if latest <= now + clock + _TOLERANCE_SECONDS:

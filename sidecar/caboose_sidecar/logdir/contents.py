@@ -1,4 +1,4 @@
-"""Which attempts and streams have written to a directory, on this host or another, with no index.
+"""Which `init`s and streams have written to a directory, on this host or another, with no index.
 
 Each byte is read once at most, however many streams ask.
 """
@@ -21,6 +21,7 @@ from caboose._shared.records import Hello, Role
 from caboose_sidecar.events import event_metadata, framing, hidden_events
 from caboose_sidecar.events.event_metadata import EventMetadata, Origin
 from caboose_sidecar.events.notes import Episodes
+from caboose_sidecar.events.start_over import BEFORE_ALL_STEPS
 from caboose_sidecar.logdir import layout, recovery
 
 _STRIDE = 1 << 20
@@ -38,10 +39,12 @@ _ORIGIN = struct.Struct("<Qq")
 
 
 @dataclass
-class FoundAttempt:
+class FoundOpening:
+    """One `init` of the directory's rank."""
+
     started: float  # by the directory's clock
     has_trainer: bool = False
-    resume_step: int | None = None
+    resume_step: int | None = None  # before all steps, if it starts over
     highest_steps: dict[str, int] = field(default_factory=dict)  # by tag, as TensorBoard has them
 
 
@@ -49,55 +52,59 @@ class FoundAttempt:
 class _File:
     read_to: int = 0
     glanced_to: int = 0
-    latest_start: float = -math.inf  # among the attempts that glances at its end have shown
+    latest_start: float = -math.inf  # among the `init`s that glances at its end have shown
 
 
 class Contents:
     def __init__(self, path: str) -> None:
-        self._path = path
+        self.path = path
         self._files: dict[str, _File] = {}
-        self._attempts: dict[int, FoundAttempt] = {}
+        self._openings: dict[int, FoundOpening] = {}
         self._streams: set[int] = set()
         self._has_searched_in_vain = False
 
     def stored_offset(self, origin: Origin) -> int:
         """The stream's cursor. The search for a stream that is not there reads every file."""
         if self._has_searched_in_vain:
-            for entry in layout.event_files(self._path):
+            for entry in layout.event_files(self.path):
                 with contextlib.suppress(FileNotFoundError):
                     self._read_on(entry)
             if origin.stream not in self._streams:
                 return 0
-        offset = recovery.stored_offset(self._path, origin)
+        offset = recovery.stored_offset(self.path, origin)
         self._has_searched_in_vain |= not offset
         return offset
 
     def last_notes(self) -> dict[int, Episodes]:
-        """By attempt, of those that wrote last to the newest files."""
+        """By `opened`, of those that wrote last to the newest files."""
         notes: dict[int, Episodes] = {}
         for entry in self._own_files()[-_RECENT_FILES:]:
             with contextlib.suppress(FileNotFoundError, PermissionError), open(entry.path, "rb", 0) as file:
                 ends = {each["origin"]: end for end, each in _tail(file, 0, entry.stat().st_size)}
                 for origin, end in ends.items():
-                    stream, attempt = _ORIGIN.unpack(origin)
-                    if note := recovery.episodes_near(file, end, stream, attempt):
-                        notes[attempt] = note
+                    stream, opened = _ORIGIN.unpack(origin)
+                    if note := recovery.episodes_near(file, end, stream, opened):
+                        notes[opened] = note
         return notes
 
-    def look_for_later(self, attempt: int, started: float, thoroughly: bool) -> None:
-        """Unless `thoroughly`, a file whose end shows no trace of a later attempt is taken to have none."""
-        self._attempts.setdefault(attempt, FoundAttempt(started))
+    def look_for_later(self, opened: int, started: float, thoroughly: bool) -> None:
+        """Unless `thoroughly`, a file whose end shows no trace of a later `init` is taken to have none."""
+        self._openings.setdefault(opened, FoundOpening(started))
         for entry in self._own_files():
             with contextlib.suppress(FileNotFoundError, PermissionError):
                 is_recent = entry.stat().st_mtime > started - _CLOCKS_APART_SECONDS
                 if is_recent and self._glance(entry, thoroughly) > started:
                     self._read_on(entry)
 
-    def later_than(self, started: float) -> dict[int, FoundAttempt]:
-        return {attempt: each for attempt, each in self._attempts.items() if each.started > started}
+    def note_start_over(self, opened: int) -> None:
+        if found := self._openings.get(opened):
+            found.has_trainer, found.resume_step = True, BEFORE_ALL_STEPS
+
+    def later_than(self, started: float) -> dict[int, FoundOpening]:
+        return {opened: each for opened, each in self._openings.items() if each.started > started}
 
     def _own_files(self) -> list[os.DirEntry[str]]:
-        return [entry for entry in layout.event_files(self._path) if layout.is_caboose_file(entry.name)]
+        return [entry for entry in layout.event_files(self.path) if layout.is_caboose_file(entry.name)]
 
     def _state(self, entry: os.DirEntry[str]) -> _File:
         state = self._files.get(entry.name)
@@ -106,7 +113,7 @@ class Contents:
         return state
 
     def _glance(self, entry: os.DirEntry[str], thoroughly: bool) -> float:
-        """The latest start of an attempt in the file, as far as its end tells."""
+        """The latest start of an `init` in the file, as far as its end tells."""
         state, size = self._state(entry), entry.stat().st_size
         if size > state.glanced_to:
             start, state.glanced_to = max(state.glanced_to - _OVERLAP, 0), size
@@ -116,15 +123,15 @@ class Contents:
                 if thoroughly or hides or (not last and size - start > _TAIL_BYTES):
                     return math.inf
                 for end, each in last:
-                    found = self._attempt(file, end, *_ORIGIN.unpack(each["origin"]))
+                    found = self._opening(file, end, *_ORIGIN.unpack(each["origin"]))
                     state.latest_start = max(state.latest_start, found.started)
         return state.latest_start
 
-    def _attempt(self, file: BinaryIO, end: int, stream: int, attempt: int) -> FoundAttempt:
-        if attempt not in self._attempts:
-            note = recovery.episodes_near(file, end, stream, attempt)
-            self._attempts[attempt] = FoundAttempt(attempt / 1e9 + (note.order_offset if note else 0.0))
-        return self._attempts[attempt]
+    def _opening(self, file: BinaryIO, end: int, stream: int, opened: int) -> FoundOpening:
+        if opened not in self._openings:
+            note = recovery.episodes_near(file, end, stream, opened)
+            self._openings[opened] = FoundOpening(opened / 1e9 + (note.order_offset if note else 0.0))
+        return self._openings[opened]
 
     def _read_on(self, entry: os.DirEntry[str]) -> None:
         state, size = self._state(entry), entry.stat().st_size
@@ -139,10 +146,10 @@ class Contents:
                     for each in _METADATA.finditer(data)
                 }
                 for each in distinct.values():
-                    stream, attempt = _ORIGIN.unpack(each["origin"])
+                    stream, opened = _ORIGIN.unpack(each["origin"])
                     self._streams.add(stream)
                     if event := recovery.event_ending_at(file, end := position + each.end()):
-                        _take(self._attempt(file, end, stream, attempt), *event)
+                        _take(self._opening(file, end, stream, opened), *event)
         state.read_to = size
 
 
@@ -153,12 +160,13 @@ def _tail(file: BinaryIO, start: int, end: int) -> Iterator[tuple[int, re.Match[
         yield start + each.end(), each
 
 
-def _take(found: FoundAttempt, metadata: EventMetadata, payload: bytes) -> None:
+def _take(found: FoundOpening, metadata: EventMetadata, payload: bytes) -> None:
     found.has_trainer |= metadata.role is Role.TRAINER
     with contextlib.suppress(ProtobufError, UnicodeDecodeError):
         event = Event.FromString(payload)
         for value in event.summary.value:
             found.highest_steps[value.tag] = max(found.highest_steps.get(value.tag, event.step), event.step)
     hello = recovery.record_of(metadata, payload)
-    if isinstance(hello, Hello) and hello.resume_step is not None:
-        found.resume_step = hello.resume_step
+    if isinstance(hello, Hello) and found.resume_step is None:
+        starts_over = hello.resume is False or metadata.role is Role.INHERITED
+        found.resume_step = BEFORE_ALL_STEPS if starts_over else hello.resume_step

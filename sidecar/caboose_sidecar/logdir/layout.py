@@ -8,12 +8,15 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterator
 
 from caboose._shared.places import HARDWARE_DIRECTORY, ROOT_RUN, run_name
+from caboose_sidecar.events import framing
 
 HPARAMS_PREFIX = (
     f"{HARDWARE_DIRECTORY}/_hparams."  # begins the name of a directory that only TensorBoard reads
 )
+_BLOCK_BYTES = 1 << 20
 _RANK = re.compile(r"rank-([1-9][0-9]{0,8})")
 _SPELT_BYTE = re.compile(rb"\\x([89a-f][0-9a-f])")
 
@@ -79,6 +82,16 @@ def event_files(path: str) -> list[os.DirEntry[str]]:
     except (FileNotFoundError, NotADirectoryError):
         return []
     return sorted(files, key=lambda entry: entry.name)
+
+
+def blocks_of(path: str, start: int, end: int) -> Iterator[list[bytes]]:
+    """The payloads of an event file's whole records in that range, a block at a time."""
+    with open(path, "rb", buffering=0) as file:
+        while start < end:
+            if (block := framing.read_block(file, start, min(end - start, _BLOCK_BYTES))).end <= start:
+                return
+            yield block.payloads
+            start = block.end
 
 
 def rank_directories(logdir: str, run: str) -> dict[int, str]:

@@ -86,9 +86,9 @@ def stored_episodes(path: str, origin: Origin) -> Episodes | None:
     return None
 
 
-def episodes_near(file: BinaryIO, end: int, stream: int, attempt: int) -> Episodes | None:
+def episodes_near(file: BinaryIO, end: int, stream: int, opened: int) -> Episodes | None:
     """One of the stream's notes, from before the place `end` or else from soon after it."""
-    needle = struct.pack("<QqQ", stream, attempt, event_metadata.EPISODES_SHAPE)
+    needle = struct.pack("<QqQ", stream, opened, event_metadata.EPISODES_SHAPE)
     for within in (range(max(end - 4 * _STRIDE, 0), end), range(end, end + 16 * _STRIDE)):
         for each in _metadata_ends(file, needle, within):
             if (event := event_ending_at(file, each)) and isinstance(note := record_of(*event), Episodes):

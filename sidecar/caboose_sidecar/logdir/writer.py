@@ -10,6 +10,8 @@ import contextlib
 import os
 import re
 import time
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from caboose_sidecar.events.other_events import file_start
 from caboose_sidecar.logdir import layout
@@ -26,7 +28,13 @@ class Deleted(OSError):
     cut_bytes = 0  # that were overwritten. What was appended since lies after the gap.
 
 
-def _next_name(last: str | None) -> str:
+class Place(NamedTuple):
+    file: str
+    position: int
+
+
+def _next_name(existing: list[os.DirEntry[str]]) -> str:
+    last = existing[-1].name if existing else None
     seconds = int(time.time())
     if last and (match := re.match(r"events\.out\.tfevents\.([0-9]{10})(?![0-9])", last)):
         seconds = max(seconds, int(match[1]) + 1)
@@ -88,6 +96,28 @@ class EventWriter:
         except OSError:
             self.close()
             raise
+
+    def add_file(self, pieces: Iterable[bytes | memoryview]) -> None:
+        """A durable file of its own with these events, which is there whole or not at all."""
+        self.sync()
+        self.close()
+        self.began_directory = False
+        staged = os.path.join(self.path, f".unfinished.{layout.host_name()}")  # a kill's is written over
+        try:
+            with open(staged, "wb") as file:
+                file.write(file_start(time.time(), new_directory=False))
+                file.writelines(pieces)
+                file.flush()
+                os.fsync(file.fileno())
+            os.rename(staged, os.path.join(self.path, _next_name(layout.event_files(self.path))))
+        finally:
+            with contextlib.suppress(OSError):
+                os.unlink(staged)
+
+    @property
+    def end(self) -> Place:
+        """All that is appended from now on comes after it."""
+        return Place(self._file, self._size)
 
     def sync(self) -> None:
         if self._fd is None:
@@ -158,7 +188,7 @@ class EventWriter:
             self._unsynced_directories.append(os.path.dirname(self._unsynced_directories[-1]))
         os.makedirs(self.path, exist_ok=True)
         existing = layout.event_files(self.path)
-        self._file = os.path.join(self.path, _next_name(existing[-1].name if existing else None))
+        self._file = os.path.join(self.path, _next_name(existing))
         self._fd = os.open(self._file, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o666)
         self._size = 0
         try:

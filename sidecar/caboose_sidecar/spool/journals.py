@@ -125,8 +125,8 @@ class Spool:
         self.refused: dict[str, str] = {}  # journals that are left alone, and why
         self._read: dict[str, SpooledJournal] = {}
 
-    def journals(self, of: tuple[str, int] | None = None) -> list[SpooledJournal]:
-        """The oldest attempt first. `of` is a run and a rank."""
+    def journals(self) -> list[SpooledJournal]:
+        """The oldest attempt first."""
         try:
             names = set(os.listdir(self.path))
         except OSError:
@@ -138,8 +138,7 @@ class Spool:
                 self._clear_if_abandoned(self.path / name)
             elif re.fullmatch("[0-9a-f]{16}", name):
                 self._describe(name)
-        chosen = (each for each in self._read.values() if of in (None, (each.info.run, each.info.rank)))
-        return sorted(chosen, key=lambda journal: journal.order)
+        return sorted(self._read.values(), key=lambda journal: journal.order)
 
     def _describe(self, name: str) -> None:
         path = self.path / name

@@ -49,7 +49,7 @@ def test_a_rerun_shows_alone_and_says_so_and_the_first_can_still_be_read(play, d
     play("first(NAME); caboose.init(NAME, resume_step=100).log({'nan': float('nan')}, step=101)")
     (line,) = play("curve(caboose.init(NAME, config={'lr': 0.01}), range(1, 31), 2)").warnings
     name, again = play.name, [(step, 2) for step in range(1, 31)]
-    assert "attempt=2" in line and "resume_step" in line
+    assert f"{name}@2" in line and "resume=" in line
     run = daemon.run(name)
     assert (run["attempts"], run["step"], run["config"]) == (3, 30, {"lr": 0.01})
     assert (shown(daemon, name), daemon.tags(name)["text"]) == ({"loss"}, [])

@@ -29,15 +29,18 @@ def exported(lab):
     return [(row["step"], row["value"]) for row in rows]
 
 
-@pytest.mark.parametrize("by", ["daemon", "sync"])
+@pytest.mark.parametrize("by", ["daemon", "sync", "reading"])
 def test_when_trainer_and_daemon_are_both_killed_the_rest_is_delivered_once(lab, by):
     daemon = lab.serve("--address", lab.address)
     trainer = lab.start(LOG_AND_DIE, {"CABOOSE_ADDRESS": lab.address, "FLUSH": 1})
     trainer.hear("True")
     daemon.process.sigkill()
     trainer.finish(KILLED)
-    assert len(exported(lab)) == 10_001 and "caboose sync" in lab.cli("export").said
+    assert len(lab.journals()) == 1
 
+    if by == "reading":
+        assert json.loads(lab.cli("show", "r", "--json").output)["state"] == "killed"
+        assert lab.journals() == [] and lab.daemon_info() is None
     if by == "sync":
         assert lab.cli("sync", env={"CABOOSE_LOGDIR": None}).output == f"delivered r to {lab.logdir}\n"
         assert lab.journals() == [] and lab.daemon_info() is None
@@ -45,6 +48,19 @@ def test_when_trainer_and_daemon_are_both_killed_the_rest_is_delivered_once(lab,
     assert daemon.await_state("r", "killed")["dropped"] == {}
     assert exported(lab) == EVERY_POINT
     eventually(lambda: not lab.journals())
+
+
+def test_a_command_leaves_a_journal_to_the_daemon_at_its_address(lab):
+    """That daemon is in a container of its own, where the command does not see its other locks."""
+    daemon = lab.serve("--address", lab.address, env={"CABOOSE_RUNTIME_DIR": lab.root / "run"})
+    trainer = lab.start(LOG_AND_DIE, {"CABOOSE_ADDRESS": lab.address, "FLUSH": 1})
+    trainer.hear("True")
+    daemon.process.send_signal(signal.SIGSTOP)
+    trainer.finish(KILLED)
+    assert "caboose sync" in lab.cli("runs").said and len(lab.journals()) == 1
+    daemon.process.send_signal(signal.SIGCONT)
+    daemon.await_state("r", "killed")
+    assert exported(lab) == EVERY_POINT
 
 
 def test_messages_that_waited_in_a_frozen_daemon_do_not_revive_a_dead_run(lab):

@@ -59,7 +59,9 @@ class Stall:
 
     def _moves_elsewhere(self, run: LiveRun, limit: float) -> bool:
         if awake.now() >= self._excused_until:
-            self._excused_until = awake.now() + limit - max(time.time() - run.last_move_elsewhere(), 0)
+            if (moved_at := run.last_move_elsewhere()) is None:
+                return True
+            self._excused_until = awake.now() + limit - max(time.time() - moved_at, 0)
         # The ranks on other hosts were suspended too, and have had no time to move since.
         return awake.now() < max(self._excused_until, awake.woke_at + _ANSWER_SECONDS)
 

@@ -20,8 +20,9 @@ from caboose_sidecar.commands import options
     yields_to="logdir",
 )
 @options.spool
-def command(logdir: str | None, address: str | None, spool: str) -> None:
+@options.cache_dir
+def command(logdir: str | None, address: str | None, spool: str, cache_dir: str) -> None:
     """Deliver the journals that dead trainers left behind."""
     from caboose_sidecar.commands.sync import delivery
 
-    delivery.run(spool, logdir, address)
+    delivery.run(spool, logdir, address, cache_dir)

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import click
 import zmq
@@ -17,22 +17,24 @@ from caboose._shared.connection import Connection
 from caboose._shared.guard import printable, say
 from caboose._shared.protocol import Ack, Message
 from caboose_sidecar.discovery import daemon_info
+from caboose_sidecar.discovery.direct_delivery import DirectDelivery
 from caboose_sidecar.errors import Refusal
-from caboose_sidecar.ingest.adoption import adopt, directory_of
-from caboose_sidecar.ingest.intake import Intake
-from caboose_sidecar.ingest.recorders.stream_notes import StreamNotes
+from caboose_sidecar.index.database import Index
+from caboose_sidecar.ingest import forks
+from caboose_sidecar.ingest.adoption import directory_of
 from caboose_sidecar.spool.journals import Spool, SpooledJournal
 
 _ANSWER_SECONDS = 5.0
 _BUSY_SECONDS = 120.0
 _rounds = itertools.count(1)
-_intake = functools.cache(Intake)  # it remembers what it has read of a directory, for the next journal
 
 
-def run(spool_path: str, logdir: str | None, address: str | None) -> None:
+def run(spool_path: str, logdir: str | None, address: str | None, cache_dir: str) -> None:
     ownership.check(spool_path)
     spool = Spool(spool_path)
-    delivered, failed = 0, set()
+    delivered = 0
+    failed: set[tuple[str, str | None]] = set()
+    direct = functools.cache(lambda target: DirectDelivery(Index(target, cache_dir)))
     for journal in spool.journals():
         name = directory_of(journal)
         if not _is_chosen(journal, logdir, address):
@@ -40,10 +42,13 @@ def run(spool_path: str, logdir: str | None, address: str | None) -> None:
                 say(f"{name} was logged for {journal.address}: give that as --address to deliver it")
         elif journal.alive:
             say(f"{name} is still running, and delivers its own records")
-        elif (name, journal.logdir) not in failed:  # a later attempt must not get there before an earlier
+        # Neither a later attempt nor a fork may get there before what it follows.
+        elif failed.isdisjoint(
+            (each, journal.logdir) for each in (name, *forks.parent_directories(journal.info))
+        ):
             try:
                 ownership.check(str(journal.path))
-                click.echo(printable(f"delivered {name} to {_deliver(journal, logdir)}"))
+                click.echo(printable(f"delivered {name} to {_deliver(journal, logdir, direct)}"))
                 delivered += 1
             except (Refusal, OSError) as error:
                 if journal.path.exists():  # else a daemon adopted it first
@@ -65,7 +70,7 @@ def _is_chosen(journal: SpooledJournal, logdir: str | None, address: str | None)
     return address is None
 
 
-def _deliver(journal: SpooledJournal, logdir: str | None) -> str:
+def _deliver(journal: SpooledJournal, logdir: str | None, direct: Callable[[str], DirectDelivery]) -> str:
     if journal.address and not logdir:
         try:
             _ship(journal, journal.address)
@@ -76,9 +81,7 @@ def _deliver(journal: SpooledJournal, logdir: str | None) -> str:
                 raise Refusal(f"{error}; mend that, or give --logdir DIR as well as --address") from None
     target = logdir or journal.logdir or journal.named_logdir
     try:
-        with daemon_info.sole_writer(target, take_over=False), contextlib.closing(_intake(target)) as intake:
-            for _ in adopt(StreamNotes(intake), journal):
-                pass
+        direct(target).deliver(journal)
     except daemon_info.Taken:
         _ship(journal, places.derived_address(target))
     return target

@@ -32,7 +32,7 @@ class _Wakeable(Protocol):
     @property
     def lag(self) -> float: ...
 
-    def wake(self) -> None: ...
+    def post(self) -> None: ...
 
 
 class RunAlerts:
@@ -54,45 +54,56 @@ class RunAlerts:
         self._workers = workers
         self._rules: dict[str, list[Rule[LiveRun]]] = {}
         self._due: dict[str, _Ranks] = {}
-        self._checking: set[str] = set()
+        self._moves: dict[str, float] = {}  # by run, the last of its ranks on other hosts
         self._next_round = 0.0
 
     def check(self, directory: str) -> None:
-        if time.monotonic() >= self._next_round:
-            self._next_round = time.monotonic() + min(self.pause, _CHECK_SECONDS)
-            self._due = self._live_runs()
-            self._rules = {run: self._rules.get(run) or [make() for make in RUN_RULES] for run in self._due}
-        run = run_and_rank(directory)[0]
-        if run not in self._checking and (ranks := self._due.pop(run, None)):
-            self._checking.add(run)  # the lock is given up while other hosts' files are read
-            try:
-                self._check(run, {stream: each for stream, each in ranks.items() if not each.ended})
-            finally:
-                self._checking.discard(run)
+        run, is_wanted = run_and_rank(directory)[0], False
+        with self._intake.lock:
+            if time.monotonic() >= self._next_round:
+                self._next_round = time.monotonic() + min(self.pause, _CHECK_SECONDS)
+                self._due = self._live_runs()
+                self._rules = {
+                    name: self._rules.get(name) or [make() for make in RUN_RULES] for name in self._due
+                }
+                self._moves = {name: at for name, at in self._moves.items() if name in self._due}
+            if ranks := {stream: each for stream, each in self._due.pop(run, {}).items() if not each.ended}:
+                is_wanted = self._check(run, ranks)
+        if is_wanted:
+            moved_at = self._last_move_elsewhere(run, ranks)
+            with self._intake.lock:
+                self._moves[run] = moved_at
 
     def _live_runs(self) -> dict[str, _Ranks]:
         runs: defaultdict[str, _Ranks] = defaultdict(dict)
-        for stream in sorted(self._intake.streams.values(), key=lambda stream: stream.info.rank):
+        for stream in sorted(self._intake.streams.copy().values(), key=lambda stream: stream.info.rank):
             if stream.health and stream.info.is_trainer and not stream.ended:
                 runs[stream.info.run][stream] = stream.health
         return runs
 
-    def _check(self, run: str, ranks: _Ranks) -> None:
-        if not ranks:
-            return
+    def _check(self, run: str, ranks: _Ranks) -> bool:
+        """Says whether a rule wants the last move elsewhere, which is read without the lock."""
+        moved_at, is_wanted = self._moves.pop(run, None), False
+
+        def last_move_elsewhere() -> float | None:
+            nonlocal is_wanted
+            is_wanted = moved_at is None
+            return moved_at
+
         view = LiveRun(
             run,
             [self._live_rank(stream, health) for stream, health in ranks.items()],
             self._monitor.samples,
             self._stall_after,
             partial(self._ask_for_stacks, ranks),
-            partial(self._last_move_elsewhere, run, ranks),
+            last_move_elsewhere,
         )
         for rule in self._rules[run]:
             rule.check(view, view.ranks[0].episodes)
         for stream, health in ranks.items():
             if health.book.changed:
                 self._wake(stream)
+        return is_wanted
 
     def _live_rank(self, stream: ReceivedStream, health: StreamHealth) -> LiveRank:
         info, name = stream.info, stream.directory.name
@@ -109,13 +120,13 @@ class RunAlerts:
             readings=partial(self._monitor.latest, info.id),
             stacks=stream.stacks,
             is_heard=awake.now() - stream.heard_at <= _HEARD_SECONDS,
-            is_resting=stream.resting,
+            is_resting=bool(stream.sender and stream.sender.message.resting),
             is_held_up=name in self._intake.problems or bool(worker and worker.lag > _HELD_UP_SECONDS),
         )
 
     def _wake(self, stream: ReceivedStream) -> None:
         if worker := self._workers.get(stream.directory.name):
-            worker.wake()
+            worker.post()
 
     def _ask_for_stacks(self, ranks: _Ranks) -> None:
         for stream in ranks:
@@ -126,5 +137,4 @@ class RunAlerts:
         """Ranks on other hosts are known only by their files."""
         distant = set(range(_DISTANT_RANKS)) - {stream.info.rank for stream in ranks}
         paths = [os.path.join(self._intake.logdir, rank_directory(run, rank)) for rank in distant]
-        with self._intake.unlocked():
-            return max(filter(None, map(last_move, paths)), default=0.0)
+        return max(filter(None, map(last_move, paths)), default=0.0)

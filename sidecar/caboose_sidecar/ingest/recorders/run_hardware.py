@@ -48,7 +48,6 @@ class _Watched:
     since: float = field(default_factory=awake.now)
     position: Position = field(default_factory=Position)
     first: Mark | None = None
-    resume_step: int | None = None
     least_step: int | None = None
     recorded_step: int | None = None
     due: float = 0.0
@@ -98,11 +97,10 @@ class RunHardwareLog:
             self.hear(stream, received)
         watched = self._watched[stream]
         if batch.hello:
-            watched.resume_step = watched.least_step = batch.hello.resume_step
-            attempts = {each.info.opened for each in stream.directory.streams.values()}
-            if watched.resume_step is None and (
-                len(attempts) > 1 or not stream.directory.writer.began_directory
-            ):
+            watched.least_step = batch.hello.resume_step
+            stream.takes_over |= batch.hello.resume_step is not None
+            inits = {each.info.opened for each in stream.directory.streams.values()}
+            if watched.least_step is None and (len(inits) > 1 or not stream.directory.writer.began_directory):
                 # A resumed script may log its size at step 0, and a point there would hide the whole curve.
                 watched.least_step = 1
             if watched.least_step and received.message.stepless:
@@ -138,7 +136,7 @@ class RunHardwareLog:
                 with contextlib.suppress(OSError):
                     self._record_pace(stream, watched)
 
-    def ready_to_finish(self, stream: ReceivedStream) -> bool:
+    def is_ready(self, stream: ReceivedStream) -> bool:
         watched = self._watched.get(stream)
         if watched is None or watched.first is None or self._monitor.sampled(stream.info.id):
             return True
@@ -157,28 +155,28 @@ class RunHardwareLog:
             self._monitor.forget(stream.info.id)
 
     def _owns_directory(self, stream: ReceivedStream) -> bool:
-        """An `init` beside a live owner is a helper, unless it resumes. Its steps would cut the curves."""
-        now = awake.now()
+        """Two live trainers would cut each other's curves. It is the first, unless a later takes over."""
+        now, directory = awake.now(), stream.directory
         rivals = [
             each
-            for each in stream.directory.streams.values()
+            for each in directory.streams.values()
             if each is stream or (each in self._watched and not each.ended and now - each.heard_at < 5)
         ]
         rivals.sort(key=lambda each: each.info.opened / 1e9 + (each.offsets.order if each.offsets else 0))
-        resumed = [each for each in rivals[1:] if self._watched[each].resume_step is not None]
-        return stream is (resumed[-1] if resumed else rivals[0])
+        taking_over = [each for each in rivals[1:] if each.takes_over]
+        return stream is (taking_over[-1] if taking_over else rivals[0])
 
     def _record_pace(self, stream: ReceivedStream, watched: _Watched) -> None:
         if (step := watched.position.step) is None or stream.health is None:
             return
         step = step if watched.pace_step is None else max(step, watched.pace_step)
-        if (point := stream.health.step_timer.take(step)) and self._owns_directory(stream):
+        with self._intake.lock:
+            point = stream.health.step_timer.take(step)
+        if point and self._owns_directory(stream):
             watched.pace_step = step
             flags, cursor = COUNTED if watched.counted else 0, self._intake.cursor(stream)
             values = {PACE_TAG: point.step_seconds}
-            self._intake.append(
-                stream, readings_event(values, point.time, step, flags, cursor, stream.origin)
-            )
+            self._intake.write(stream, readings_event(values, point.time, step, flags, cursor, stream.origin))
 
     def _record(self, stream: ReceivedStream, watched: _Watched, at_end: bool) -> None:
         step, first = watched.position.step, watched.first
@@ -188,8 +186,7 @@ class RunHardwareLog:
             return
         if ENERGY_TAG in readings:
             if watched.earlier_energy is None:
-                with self._intake.unlocked():
-                    watched.earlier_energy = self._recorded_energy(stream)
+                watched.earlier_energy = self._recorded_energy(stream)
             readings[ENERGY_TAG] += watched.earlier_energy
 
         # Never backwards: TensorBoard takes a lower step for a restart, and drops the curve from there.
@@ -201,7 +198,7 @@ class RunHardwareLog:
         ):
             steps = [first.step, step] if at_end else [first.step]
         flags, cursor = COUNTED if watched.counted else 0, self._intake.cursor(stream)
-        self._intake.append(
+        self._intake.write(
             stream,
             b"".join(
                 readings_event(readings, stream.trainer_time(), at, flags, cursor, stream.origin)

@@ -35,21 +35,23 @@ class StreamNotes:
         self.intake = intake
         self._alive_interval = alive_interval
         self._last_minute = last_minute
-        # By directory and attempt, so that a run that is reopened as it fails has one post-mortem.
+        # By directory and `opened`, so that a run that is reopened as it fails has one post-mortem.
         self._endings: dict[tuple[str, int], tuple[str, Ending, Ending]] = {}
 
     def observe(self, stream: ReceivedStream, batch: EncodedBatch) -> None:
         if not batch.records:
             return self.write(stream)
         health, speaker = self._health(stream), self._speaker(stream)
-        for mark in batch.marks:
-            mark.move(health.position)
-            if not mark.flags & TIME_GIVEN:
-                stream.latest_time = max(stream.latest_time, mark.time)
-        if stream.info.is_trainer and not any(mark.flags & TIME_GIVEN for mark in batch.marks):
-            health.step_timer.observe(batch.tables, batch.progress)
-        self._health(speaker).observe(batch.tables, batch.progress, batch.extremes, own=speaker is stream)
-        self._health(speaker).dropped(batch.missing)
+        speakers_health = self._health(speaker)
+        with self.intake.lock:
+            for mark in batch.marks:
+                mark.move(health.position)
+                if not mark.flags & TIME_GIVEN:
+                    stream.latest_time = max(stream.latest_time, mark.time)
+            if stream.info.is_trainer and not any(mark.flags & TIME_GIVEN for mark in batch.marks):
+                health.step_timer.observe(batch.tables, batch.progress)
+            speakers_health.observe(batch.tables, batch.progress, batch.extremes, own=speaker is stream)
+            speakers_health.dropped(batch.missing)
         if batch.goodbye:
             self._end(stream, batch.goodbye)
         if speaker is not stream:
@@ -59,21 +61,25 @@ class StreamNotes:
     def write(self, stream: ReceivedStream, *notes: AnyRecord, save_health: bool = False) -> None:
         """These notes, with whatever the stream's health has to add."""
         health = self._health(stream)
-        notes += tuple(health.book.take_alerts())
-        if save_health or health.book.changed:
-            offsets, step = self.intake.offsets(stream), health.position.step
-            health.book.changed = False
-            state = sorted(health.book.open), health.progress_clock.longest_pause, step is not None
-            notes += (Episodes(*state, *offsets, time=stream.latest(), step=step or 0),)
+        if not (notes or save_health or health.book.changed):
+            return
+        offsets = self.intake.screen(stream).offsets
+        with self.intake.lock:
+            notes += tuple(health.book.take_alerts())
+            if save_health or health.book.changed:
+                health.book.changed, step = False, health.position.step
+                state = sorted(health.book.open), health.progress_clock.longest_pause, step is not None
+                notes += (Episodes(*state, *offsets, time=stream.latest(), step=step or 0),)
         self.intake.note(stream, *notes)
 
     def drops(self, stream: ReceivedStream, totals: dict[str, int]) -> None:
         first = itertools.islice(totals.items(), _MOST_REASONS)
         totals = {reason[:100]: min(count, MOST_COUNTED) for reason, count in first if count > 0}
         if totals != stream.noted_drops:
-            speaker = self._speaker(stream)
+            health = self._health(speaker := self._speaker(stream))
             # A call that a kill cut short is part of the kill, which has its own alert.
-            self._health(speaker).dropped({reason: n for reason, n in totals.items() if reason != TORN_BYTES})
+            with self.intake.lock:
+                health.dropped({reason: n for reason, n in totals.items() if reason != TORN_BYTES})
             self.write(speaker)
             self.write(stream, Dropped(totals, time=stream.trainer_time()))
             stream.noted_drops = totals
@@ -94,7 +100,9 @@ class StreamNotes:
         except (DecodeError, RecursionError):
             return
         if profile and stream.info.is_trainer and -(1 << 63) <= profile.step < 1 << 63:
-            self._health(stream).step_timer.pauses.append(Pause.of(profile))
+            health = self._health(stream)
+            with self.intake.lock:
+                health.step_timer.pauses.append(Pause.of(profile))
             self.intake.note(stream, profile)
 
     def killed(self, stream: ReceivedStream) -> None:
@@ -107,21 +115,25 @@ class StreamNotes:
 
     def _end(self, stream: ReceivedStream, goodbye: Goodbye | None) -> None:
         key, earlier = (stream.directory.name, stream.info.opened), Ending()
-        if stream.info.is_trainer and key in self._endings:
-            ended_stream, before_it, after_it = self._endings[key]
+        if stream.info.is_trainer and (known := self._endings.get(key)):
+            ended_stream, before_it, after_it = known
             # A stream ends twice only if its first end, with the alert, did not reach the files.
             earlier = before_it if ended_stream == stream.info.id else after_it
-        ending = self._health(stream).end(goodbye, self._last_minute(stream.info.id), earlier)
-        if stream.info.is_trainer:
-            remember(self._endings, key, (stream.info.id, earlier, ending))
+        health = self._health(stream)
+        with self.intake.lock:
+            ending = health.end(goodbye, self._last_minute(stream.info.id), earlier)
+            if stream.info.is_trainer:
+                remember(self._endings, key, (stream.info.id, earlier, ending))
 
     def _speaker(self, stream: ReceivedStream) -> ReceivedStream:
-        """The stream whose health a record counts for. Workers come anew each epoch, and owners last."""
+        """The stream whose health a record counts for. Workers come anew each epoch, and trainers last."""
         if stream.info.is_trainer:
             return stream
         others = (each for each in stream.directory.streams.values() if each.info.is_trainer)
-        owners = [each for each in others if self.intake.cursor(each) and not each.ended]
-        speaker = max(owners, key=lambda each: each.info.opened, default=stream)
+        trainers = [each for each in others if self.intake.cursor(each) and not each.ended]
+        speaker = max(trainers, key=lambda each: each.info.opened, default=stream)
         if speaker is not stream:
-            self._health(speaker).take_over(self._health(stream))
+            health, own = self._health(speaker), self._health(stream)
+            with self.intake.lock:
+                health.take_over(own)
         return speaker
