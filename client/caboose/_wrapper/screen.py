@@ -9,10 +9,9 @@ import codecs
 import re
 import time
 
-_CONTROL = re.compile(
-    r"([\r\b]|\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|\x1b[()][0-~]|\x1b[0-Z\\^-~]"
-    r"|[\x00-\x07\x0b-\x1f\x7f])"
-)
+_ESCAPED = r"\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|[()][0-~]|[0-Z\\^-~]"
+# It begins with one set of characters, which `re` finds quickly.
+_CONTROL = re.compile(rf"([\x00-\x08\x0b-\x1f\x7f](?:(?<=\x1b)(?:{_ESCAPED}))?)")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _UNFINISHED = re.compile(r"\x1b(\[[0-?]{0,40}|\][^\x07\x1b\n]{0,400}|[()])?\Z")
 _HIDE_CURSOR, _SHOW_CURSOR = "\x1b[?25l", "\x1b[?25h"

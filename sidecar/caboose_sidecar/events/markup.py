@@ -10,8 +10,6 @@ from msgspec import json
 
 from caboose_sidecar.readings import TAG_PREFIX, Reading
 
-# With no raw line break, Markdown sees one HTML block and looks no further into it.
-_ENTITIES = str.maketrans({"\n": "&#10;", "\t": "&#9;", "\r": "&#13;"})
 _LONGEST_LINE = 100
 _POST_MORTEM_TAGS = {
     Reading.PROCESS_CPU.tag,
@@ -28,7 +26,10 @@ _POST_MORTEM_TAGS = {
 def verbatim(text: str) -> str:
     """TensorBoard never wraps a `pre`. It wraps a paragraph, and keeps its spaces and line breaks too."""
     block = "pre" if max(map(len, text.split("\n"))) <= _LONGEST_LINE else "p"
-    return f"<{block}><code>{html.escape(text, quote=False).translate(_ENTITIES)}</code></{block}>"
+    escaped = html.escape(text, quote=False)
+    # With no raw line break, Markdown sees one HTML block and looks no further into it.
+    escaped = escaped.replace("\n", "&#10;").replace("\t", "&#9;").replace("\r", "&#13;")
+    return f"<{block}><code>{escaped}</code></{block}>"
 
 
 def table(columns: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
