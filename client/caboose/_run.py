@@ -29,6 +29,9 @@ from caboose._recording.shapes import gather, pack_time_and_step
 from caboose._shared import places
 from caboose._shared.guard import never_raises, reraise_if_from_signal_handler, warn_once
 from caboose._shared.limits import Limits
+from caboose._shared.media.audio import Audio
+from caboose._shared.media.histogram import Histogram
+from caboose._shared.media.image import Image
 from caboose._shared.numbers import refuse_foreign, to_float, to_step
 from caboose._shared.records import Level, Parent, Role
 from caboose._shared.text import to_text
@@ -231,7 +234,7 @@ class Run:
     ) -> None:
         """Log an array or a tensor (HW, HWC or CHW), a PIL image or a matplotlib figure."""
         if self._enabled:
-            self._recorder.image(self._prefix.get() + to_text(tag), image, caption, step, level)
+            self._recorder.media(Image, self._prefix.get() + to_text(tag), image, step, level, caption)
 
     @never_raises(None)
     def log_histogram(
@@ -239,7 +242,23 @@ class Run:
     ) -> None:
         """Log how the finite numbers of an array or a tensor are distributed."""
         if self._enabled:
-            self._recorder.histogram(self._prefix.get() + to_text(tag), values, step, level)
+            self._recorder.media(Histogram, self._prefix.get() + to_text(tag), values, step, level)
+
+    @never_raises(None)
+    def log_audio(
+        self,
+        tag: str,
+        samples: Any,
+        step: int | None = None,
+        *,
+        rate: int = 44100,
+        caption: str | None = None,
+        level: Level = Level.BATCH,
+    ) -> None:
+        """Log a sound in one or two channels, with `rate` samples a second. Floats go from -1 to 1."""
+        if self._enabled:
+            tag = self._prefix.get() + to_text(tag)
+            self._recorder.media(Audio, tag, samples, step, level, caption, rate=rate)
 
     def add_losses(self, losses: Mapping[str, Any], weight: Any = 1.0, *, total: Any = None) -> None:
         """Add one micro-batch's loss components to the window. Their sum is the total, unless given."""

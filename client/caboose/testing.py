@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import importlib
+import functools
+import operator
 import struct
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -15,9 +16,9 @@ from caboose import _current
 from caboose._config.settings import Settings, resolve_settings
 from caboose._run import Run
 from caboose._shared import records
-from caboose._shared.histograms import binned
 from caboose._shared.limits import Limits, Reason
-from caboose._shared.records import Config, Goodbye, Level, Progress, Record, Table, Text
+from caboose._shared.media.base import Media
+from caboose._shared.records import Config, Goodbye, Level, Progress, Table, Text
 from caboose._transport.stream import Stream
 from caboose._transport.stream_handle import StreamHandle
 
@@ -27,6 +28,11 @@ __all__ = ["MemoryRun"]
 def _point(kind: str, tag: str, value: object, flags: int, time: float, step: int) -> dict[str, Any]:
     level = Level(flags & records.LEVEL_BITS).name.lower()
     return {"kind": kind, "tag": tag, "step": step, "value": value, "level": level, "time": time}
+
+
+def _any_record() -> Any:
+    types = {*records.RECORD_TYPES, *Media.__subclasses__()} - {records.WithContent}
+    return functools.reduce(operator.or_, types)
 
 
 def _as_dicts(frame: bytes) -> Iterator[dict[str, Any]]:
@@ -41,22 +47,10 @@ def _as_dicts(frame: bytes) -> Iterator[dict[str, Any]]:
         )
         return
     text, content = records.split_content(body[records.U32.size + 1 :])
-    match record := json.decode(text, type=Record):
-        case records.Image():
-            image = {
-                "pixels": content,
-                "caption": record.caption,
-                "width": record.width,
-                "height": record.height,
-            }
-            yield _point("image", record.tag, image, record.flags, record.time, record.step)
-        case records.Histogram():
-            edges, counts = record.edges, record.counts
-            if content:
-                numpy = importlib.import_module("numpy")
-                edges, counts = binned(numpy, numpy.frombuffer(content, record.number_type))
-            bins = {"edges": edges, "counts": counts}
-            yield _point("histogram", record.tag, bins, record.flags, record.time, record.step)
+    match record := json.decode(text, type=_any_record()):
+        case Media():
+            record.content, kind = content, str(record.__struct_config__.tag)
+            yield _point(kind, record.tag, record.plain(), record.flags, record.time, record.step)
         case Text():
             yield _point("text", record.tag, record.text, record.flags, record.time, record.step)
         case Table():

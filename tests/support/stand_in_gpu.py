@@ -6,7 +6,8 @@ from pathlib import Path
 
 import torch
 
-SYNCHRONISING = {"item", "tolist", "numpy", "cpu", "__float__", "__int__", "__bool__", "__index__"}
+OF_ONE_NUMBER = {"item", "__float__", "__int__", "__bool__", "__index__"}  # for several, these raise at once
+SYNCHRONISING = {"tolist", "numpy", "cpu", "__array__", "bincount", "histc", "nonzero", "masked_select"}
 
 
 class Synchronised(BaseException):
@@ -30,9 +31,9 @@ class Device:
                 device.threads.add(threading.get_ident())
                 name, kwargs = function.__name__, kwargs or {}
                 to_host = name == "copy_" and not isinstance(args[0], cls)
-                if (name in SYNCHRONISING and args[0].numel() == 1) or (
-                    to_host and not kwargs.get("non_blocking")
-                ):
+                moves = name == "to" and "cpu" in [each for each in args if isinstance(each, str)]
+                reads = name in SYNCHRONISING or (name in OF_ONE_NUMBER and args[0].numel() == 1)
+                if reads or moves or (to_host and not kwargs.get("non_blocking")):
                     raise Synchronised(name)
                 if to_host:
                     return device._copies.append((args[0], args[1].as_subclass(torch.Tensor)))

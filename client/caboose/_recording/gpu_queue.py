@@ -18,11 +18,11 @@ from caboose._transport.stream_handle import StreamHandle
 
 _POLL_SECONDS = 0.001
 
-Action = Callable[[list[float]], object]
+Action = Callable[[list[Any]], object]
 
 
 class _Work(Struct):
-    copies: list[gpu_copies.Copy]
+    copies: list[gpu_copies.Copy | gpu_copies.WholeCopy]
     values: list[Any]
     action: Action | None  # None for copies that only have their blocks to give back
     done: bool = False
@@ -41,14 +41,14 @@ class GpuQueue:
         return bool(self.waiting) and tag in self._last_work and not self._last_work[tag].done
 
     def submit(self, tags: Collection[str], values: list[Any], action: Action) -> None:
-        """Call `action` with the values as floats: now, unless one is a tensor or these tags are waiting."""
+        """Call `action` with the values on the host: now, unless one is a tensor or these tags wait."""
         if all(type(value) is float for value in values) and not any(map(self.holds, tags)):
             action(values)
             return
         self._handle.open()  # which starts the sender
         if len(self.waiting) >= gpu_copies.BLOCKS // 2:
             self.do_ready()  # the sender has fallen behind
-        copies: list[gpu_copies.Copy] = []
+        copies: list[gpu_copies.Copy | gpu_copies.WholeCopy] = []
         try:
             if len(self.waiting) >= 2 * gpu_copies.BLOCKS:
                 raise gpu_copies.CannotCopy(f"the GPU is {len(self.waiting)} records behind")

@@ -1,126 +1,69 @@
-"""Copies images and histograms' numbers out of the caller's objects, without importing any framework."""
+"""Sends media of any kind. One that is on a GPU follows once its copy has arrived."""
 
 from __future__ import annotations
 
-import importlib
-import struct
-import sys
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
-from caboose._shared.histograms import binned
-
-_CHANNELS = (1, 3, 4)
-_DARKEST_BYTES = 32  # an image that stays below this is rather a mask, or has overshot 1
-_MOST_SENT_BYTES = 8 << 20
-
-
-class Pixels(NamedTuple):
-    content: bytes
-    width: int
-    height: int
+from caboose._recording.gpu_copies import WholeTensor
+from caboose._recording.gpu_queue import GpuQueue
+from caboose._recording.tags import quoted
+from caboose._shared.guard import reraise_if_from_signal_handler
+from caboose._shared.limits import Reason
+from caboose._shared.media.base import Fields, Media, Source, TooLarge, is_real_gpu_tensor, on_host
+from caboose._shared.records import Place
+from caboose._transport.stream_handle import StreamHandle
 
 
-class Bins(NamedTuple):
-    """A histogram that the caller has counted."""
+class MediaSender:
+    def __init__(
+        self,
+        handle: StreamHandle,
+        queue: GpuQueue,
+        most_bytes: int,
+        shown_as: Callable[[str, str], str | None],
+    ) -> None:
+        self._handle = handle
+        self._queue = queue
+        self._most_bytes = most_bytes
+        self._shown_as = shown_as
+        self._latest: dict[str, tuple[int, int]] = {}  # by series: its step, and how many it has there
 
-    edges: list[float]
-    counts: list[float]
+    def send(
+        self, kind: type[Media], tag: str, value: object, caption: str, place: Place, **options: object
+    ) -> None:
+        name = str(kind.__struct_config__.tag)
+        series = f"{tag}/{name}"
 
+        def send_fields(fields: Fields) -> None:
+            shown_as = self._tag_of_repeat(series, place.step) or self._shown_as(tag, name)
+            self._handle.send_record(
+                kind(tag, shown_as=shown_as, caption=caption, **fields, **place._asdict())
+            )
 
-class TooLarge(Exception):
-    pass
+        try:
+            taken = kind.take(value, self._most_bytes, **options)
+            if isinstance(taken, Source) and is_real_gpu_tensor(taken.array):
+                values, action = [WholeTensor(taken.array)], partial(_convert, taken.to_fields, send_fields)
+            else:
+                fields = on_host(taken)
+                values, action = [], partial(_convert, lambda: fields, send_fields)
+        except TooLarge:
+            self._handle.refuse_large(quoted(tag))
+        except Exception as error:  # frameworks differ in what they raise
+            reraise_if_from_signal_handler(error)
+            self._handle.drop(Reason.UNSUPPORTED_VALUE, quoted(tag), f"cannot read the {name}: {error}"[:300])
+        else:
+            self._queue.submit([series], values, action)
 
-
-def _is_a(value: object, module: str, name: str) -> bool:
-    kind = getattr(sys.modules.get(module), name, None)
-    return kind is not None and isinstance(value, kind)
-
-
-def is_figure(value: object) -> bool:
-    return _is_a(value, "matplotlib.figure", "Figure")
-
-
-def is_picture(value: object) -> bool:
-    """Whether it can only be meant as an image, which is not so for an array."""
-    return _is_a(value, "PIL.Image", "Image") or is_figure(value)
-
-
-def _as_array(value: Any) -> Any:
-    if _is_a(value, "torch", "Tensor"):
-        value = value.detach().cpu()
-        value = (value.float() if value.is_floating_point() and value.element_size() < 4 else value).numpy()
-    # Whoever has an array has NumPy. Only nested lists can make this import it.
-    numbers = importlib.import_module("numpy").asarray(value)
-    if numbers.dtype.name == "bfloat16":
-        return numbers.astype("f4")
-    if numbers.dtype.kind not in "biuf":
-        raise TypeError(f"expected real numbers, got {type(value).__name__} of {numbers.dtype}")
-    return numbers
-
-
-def drawn(figure: Any) -> Any:
-    own_canvas = figure.canvas
-    try:
-        canvas = importlib.import_module("matplotlib.backends.backend_agg").FigureCanvasAgg(figure)
-        canvas.draw()
-        return canvas.buffer_rgba()
-    finally:
-        figure.set_canvas(own_canvas)
-
-
-def _channels_last(image: Any, is_tensor: bool) -> Any:
-    shape = image.shape
-    if image.size and image.ndim == 2:
-        return image
-    if image.size and image.ndim == 3:
-        if shape[0] in _CHANNELS and (is_tensor or shape[2] not in _CHANNELS):
-            return image.transpose(1, 2, 0)
-        if shape[2] in _CHANNELS:
-            return image
-    raise ValueError(f"its shape {shape} is none of HW, HWC and CHW with 1, 3 or 4 channels")
+    def _tag_of_repeat(self, series: str, step: int) -> str | None:
+        """TensorBoard keeps one value for a tag and a step, so each further one needs a tag of its own."""
+        last_step, count = self._latest.get(series, (step, 0))
+        count = count + 1 if step == last_step else 1
+        self._latest[series] = step, count
+        return f"{series}/{count}" if count > 1 else None
 
 
-def _as_bytes(image: Any) -> Any:
-    """Values from 0 to 1 and from 0 to 255 keep their brightness. Any other range is stretched to fit."""
-    if image.dtype == "u1":
-        return image
-    numpy = sys.modules["numpy"]
-    image = image.astype("f4")
-    if not (is_finite := numpy.isfinite(image)).all():
-        image[~is_finite] = image[is_finite].min() if is_finite.any() else 0
-    least, most = float(image.min()), float(image.max())
-    if least >= 0 and (most <= 1 or _DARKEST_BYTES < most <= 255):
-        least, most = 0, 1 if most <= 1 else 255
-    image -= least
-    image *= 255 / (most - least or 1)
-    return numpy.rint(image, out=image).astype("u1")
-
-
-def pixels_of(image: Any, most_bytes: int) -> Pixels:
-    """Raises TooLarge, or an error that names what is wrong with the image."""
-    if _is_a(image, "PIL.Image", "Image") and not image.mode.startswith(("I", "F")):
-        mode = "RGBA" if "A" in image.mode or "transparency" in image.info else "RGB"
-        mode = "L" if image.mode in ("1", "L") else mode
-        if image.width * image.height * len(mode) > most_bytes:
-            raise TooLarge
-        if image.width and image.height:
-            return Pixels((image if image.mode == mode else image.convert(mode)).tobytes(), *image.size)
-    if is_figure(image):
-        image = drawn(image)
-    pixels = _channels_last(_as_array(image), _is_a(image, "torch", "Tensor"))
-    if pixels.size > most_bytes:
-        raise TooLarge
-    return Pixels(_as_bytes(pixels).tobytes(), pixels.shape[1], pixels.shape[0])
-
-
-def histogram_fields(values: Any) -> dict[str, Any]:
-    """Those of a `Histogram` record. Raises an error that names what is wrong with the values."""
-    if isinstance(values, (list, tuple)) and values and "numpy" not in sys.modules:
-        return {"content": struct.pack(f"<{len(values)}d", *values)}
-    numbers = _as_array(values).reshape(-1)
-    if not numbers.size:
-        raise ValueError("it has no numbers")
-    if numbers.nbytes <= _MOST_SENT_BYTES:
-        return {"content": numbers.tobytes(), "number_type": numbers.dtype.str}
-    edges, counts = binned(sys.modules["numpy"], numbers)
-    return {"edges": edges, "counts": counts}
+def _convert(to_fields: Callable[..., Fields], send: Callable[[Fields], None], arrays: list[Any]) -> None:
+    send(to_fields(*arrays))

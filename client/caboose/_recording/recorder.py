@@ -9,9 +9,10 @@ from functools import partial
 from time import time
 from typing import Any
 
-from caboose._recording import gpu_copies, media, shapes
+from caboose._recording import gpu_copies, shapes
 from caboose._recording.gpu_queue import GpuQueue
 from caboose._recording.losses import TOTAL, LossWindows
+from caboose._recording.media import MediaSender
 from caboose._recording.steps import Steps
 from caboose._recording.tables import read_table
 from caboose._recording.tags import TagRegistry, quoted
@@ -19,6 +20,8 @@ from caboose._recording.values import CONFIG_KINDS, JsonWalk, TooLarge, Unreadab
 from caboose._shared import records
 from caboose._shared.guard import reraise_if_from_signal_handler, warn_of_tag, warn_once
 from caboose._shared.limits import Limits, Reason
+from caboose._shared.media.base import Media
+from caboose._shared.media.image import Image, is_picture
 from caboose._shared.numbers import to_float, to_step
 from caboose._shared.records import Level, Place
 from caboose._shared.redaction import redact
@@ -35,6 +38,8 @@ class Recorder:
         self.steps = Steps(settings.counter)
         self.losses = LossWindows()
         self.gpu_queue = GpuQueue(self.handle)
+        self._media = MediaSender(handle, self.gpu_queue, limits.record.value, self._shown_as)
+        self._first_kinds: dict[str, str] = {}  # by tag, of those that are no scalars
         self.config: dict[str, Any] = {}
         self._log_every = settings.log_every
         self._hparams_due = False
@@ -97,8 +102,8 @@ class Recorder:
         for tag, value in leaves:
             if isinstance(value, str):
                 self._send_text(tag, value, position)
-            elif type(value) is not float and media.is_picture(value):
-                self._send_image(tag, value, None, position)
+            elif type(value) is not float and is_picture(value):
+                self._media.send(Image, tag, value, "", position)
             elif thinned:
                 self._note_thinned(tag, position.step)
             elif (number := self._number(tag, value, "one real number or text")) is None:
@@ -141,8 +146,10 @@ class Recorder:
             self.handle.drop(Reason.TEXT_CUT, quoted(tag), f"the text is too long ({self.limits.text})")
         return kept
 
-    def _shown_as(self, tag: str, ending: str = "text") -> str | None:
-        return f"{tag}/{ending}" if tag in self.tags.scalars else None
+    def _shown_as(self, tag: str, kind: str = "text") -> str | None:
+        """TensorBoard shows one kind of value under a tag."""
+        is_taken = tag in self.tags.scalars or self._first_kinds.setdefault(tag, kind) != kind
+        return f"{tag}/{kind}" if is_taken else None
 
     def _send_text(self, tag: str, text: object, position: Place, markdown: bool = False) -> None:
         kept = self._within_text_limit(tag, to_text(start_of(text, self.limits.text.value)))
@@ -164,7 +171,9 @@ class Recorder:
         self._send_text(records.MESSAGES_TAG, text, position)
 
     def summary(self, tags: list[str], event: bytes, step: object, when: object) -> None:
-        if all(map(self.tags.admit, tags)):
+        if len(event) > self.limits.record.value:
+            self.handle.refuse_large(quoted(tags[0]) if tags else "a summary")
+        elif all(map(self.tags.admit, tags)):
             position = self._position(tags, step, Level.BATCH, when)
             self.handle.send_record(records.Summary(event, **position._asdict()))
 
@@ -197,40 +206,20 @@ class Recorder:
         position = self._position([tag], step, level)
         self.handle.send_record(records.Table(tag, *table, self._shown_as(tag), **position._asdict()))
 
-    def _refuse(self, tag: str, what: str, error: Exception) -> None:
-        reraise_if_from_signal_handler(error)
-        self.handle.drop(Reason.UNSUPPORTED_VALUE, quoted(tag), f"cannot read the {what}: {error}"[:300])
-
-    def image(self, tag: str, image: object, caption: object, step: object, level: object) -> None:
+    def media(
+        self,
+        kind: type[Media],
+        tag: str,
+        value: object,
+        step: object,
+        level: object,
+        caption: object = None,
+        **options: object,
+    ) -> None:
         if self.tags.admit(tag):
-            self._send_image(tag, image, caption, self._position([tag], step, level))
-
-    def _send_image(self, tag: str, image: object, caption: object, position: Place) -> None:
-        try:
-            content, width, height = media.pixels_of(image, self.limits.record.value)
-        except media.TooLarge:
-            self.handle.refuse_large(quoted(tag))
-        except Exception as error:  # frameworks differ in what they raise
-            self._refuse(tag, "image", error)
-        else:
-            text = "" if caption is None else self._within_text_limit(tag, to_text(caption))
-            shown_as = self._shown_as(tag, "image")
-            self.handle.send_record(
-                records.Image(tag, content, shown_as, width, height, text, **position._asdict())
-            )
-
-    def histogram(self, tag: str, values: object, step: object, level: object) -> None:
-        if not self.tags.admit(tag):
-            return
-        try:
-            fields = values._asdict() if isinstance(values, media.Bins) else media.histogram_fields(values)
-        except Exception as error:
-            self._refuse(tag, "histogram", error)
-        else:
-            fields |= self._position([tag], step, level)._asdict()
-            self.handle.send_record(
-                records.Histogram(tag, shown_as=self._shown_as(tag, "histogram"), **fields)
-            )
+            text = "" if caption is None else to_text(start_of(caption, self.limits.text.value))
+            position = self._position([tag], step, level)
+            self._media.send(kind, tag, value, self._within_text_limit(tag, text), position, **options)
 
     def describe(self, key: str, values: Mapping[str, Any]) -> None:
         """Set one part of the run's `about`."""

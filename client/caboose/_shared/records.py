@@ -11,11 +11,9 @@ the daemon reads all records that share one as a single array.
 from __future__ import annotations
 
 import enum
-import functools
-import operator
 import struct
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 from zlib import crc32
 
 from msgspec import Struct, json, structs
@@ -145,34 +143,20 @@ class LossCharts(Base, tag="loss_charts"):
 
 
 class Summary(Base, tag="summary"):
+    is_bulky = True
+
     event: bytes  # a serialised TensorBoard `Event` with a histogram, an image, a graph or the like
     is_copy: bool = False  # the daemon has repeated an earlier event, for TensorBoard alone
 
 
 class WithContent(Base):
-    """Its content follows its JSON as it is, which spares the trainer an encoding."""
+    """Media. Its content follows its JSON as it is, which spares the trainer an encoding."""
 
     is_bulky = True
 
     tag: str
     content: bytes = b""
     shown_as: str | None = None
-
-
-class Image(WithContent, tag="image"):
-    """The content is a byte for each channel of each pixel, row by row."""
-
-    width: int = 0
-    height: int = 0
-    caption: str = ""
-
-
-class Histogram(WithContent, tag="histogram"):
-    """Either the bins, or as its content the numbers for the daemon to count."""
-
-    number_type: str = "<f8"
-    edges: list[float] = []
-    counts: list[float] = []
 
 
 class Console(Base, tag="console"):
@@ -211,17 +195,13 @@ RECORD_TYPES: tuple[type[Base], ...] = (
     About,
     LossCharts,
     Summary,
-    Image,
-    Histogram,
+    WithContent,  # each kind in `media`
     Console,
     UnfinishedLines,
     Exit,
 )
 
-if TYPE_CHECKING:
-    Record = Base
-else:
-    Record = functools.reduce(operator.or_, RECORD_TYPES)  # the union that msgspec needs to decode one
+Record = Base
 
 
 class Place(NamedTuple):

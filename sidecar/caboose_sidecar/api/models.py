@@ -1,11 +1,12 @@
 """The shapes of queries and answers, as the OpenAPI page shows them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, make_dataclass
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
 from caboose_sidecar.hardware.report import HardwareReport
+from caboose_sidecar.index.series_ids import KINDS_OF_SERIES
 from caboose_sidecar.query.alerts import AlertReport, FullAlertReport
 from caboose_sidecar.query.curves import Curve
 from caboose_sidecar.query.groups import Group
@@ -59,17 +60,16 @@ class Curves:
 
 
 @dataclass
-class Tags:
-    scalars: list[str]
-    text: list[str]
-    images: list[str]
-    histograms: list[str]
+class AboutTags:
     main: list[str]  # training's loss, or failing that another of its scalars; then evaluation's loss
     main_loss: str | None  # the one to compare runs by
     ranks: list[int]
     axes: dict[str, str]  # for some scalars, the tag that their charts have as `x`
     resumes: list[int]  # the steps at which later launches took up its curves
     earlier: dict[str, int]  # scalars of other settings, which are no results of the run, with their attempts
+
+
+Tags = make_dataclass("Tags", [(kind, list[str]) for kind in KINDS_OF_SERIES], bases=(AboutTags,))
 
 
 @dataclass
@@ -92,34 +92,6 @@ class Texts:
     steps: list[int]
     times: list[float]
     values: list[str | Table]
-
-
-@dataclass
-class ImageLink:
-    url: str
-    caption: str
-    width: int
-    height: int
-
-
-@dataclass
-class Images:
-    steps: list[int]
-    times: list[float]
-    values: list[ImageLink]
-
-
-@dataclass
-class HistogramBins:
-    edges: list[float]
-    counts: list[float]
-
-
-@dataclass
-class Histograms:
-    steps: list[int]
-    times: list[float]
-    values: list[HistogramBins]
 
 
 @dataclass

@@ -95,27 +95,16 @@ def mean_curves(parts: WithParts, query: Annotated[CurvesQuery, Query()]) -> Cur
     return index.repairing(read)
 
 
-@router.get("/tags", responses={404: {"model": NoSuch}})
-def tags(parts: WithParts, query: Annotated[TagsQuery, Query()]) -> Tags:
+@router.get("/tags", response_model=Tags, responses={404: {"model": NoSuch}})
+def tags(parts: WithParts, query: Annotated[TagsQuery, Query()]) -> object:
     """The tags of all of a run's ranks."""
 
-    def read() -> Tags:
+    def read() -> object:
         with RunView(parts.index, query.run) as view:
-            scalars, text, images, histograms = (
-                view.tags(kind, query.history == "all") for kind in KINDS_OF_SERIES
-            )
+            by_kind = {kind: view.tags(kind, query.history == "all") for kind in KINDS_OF_SERIES}
+            scalars = by_kind["scalars"]
             axes = matching.axes_of(scalars, view.history.about("axes"))
             ranks, resumes = sorted(view.directories), view.history.resume_steps()
-            return Tags(
-                scalars,
-                text,
-                images,
-                histograms,
-                *main_tags(scalars),
-                ranks,
-                axes,
-                resumes,
-                view.earlier_results(),
-            )
+            return Tags(*main_tags(scalars), ranks, axes, resumes, view.earlier_results(), **by_kind)
 
     return parts.index.repairing(read)

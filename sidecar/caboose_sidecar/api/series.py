@@ -5,7 +5,6 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Annotated, Any, Literal
-from urllib.parse import urlencode
 
 from fastapi import APIRouter, Query
 from fastapi.concurrency import run_in_threadpool
@@ -15,9 +14,8 @@ from pydantic import BeforeValidator, Field
 from starlette.types import Receive, Scope, Send
 
 from caboose._shared.records import Level
-from caboose_sidecar.api.models import Histograms, ImageLink, Images, NoSuch, Scalars, StrictQuery, Texts
+from caboose_sidecar.api.models import NoSuch, Scalars, StrictQuery, Texts
 from caboose_sidecar.api.parts import Parts, WithParts
-from caboose_sidecar.index.media import IndexedImage
 from caboose_sidecar.index.points import Points
 from caboose_sidecar.index.series_ids import Kind
 from caboose_sidecar.query import output_formats, reduce
@@ -26,7 +24,7 @@ from caboose_sidecar.query.visibility import HIGHEST_STEP, LOWEST_STEP, Selectio
 
 router = APIRouter(tags=["series"])
 
-_RESPONSES: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {}}}, 404: {"model": NoSuch}}
+RESPONSES: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {}}}, 404: {"model": NoSuch}}
 _CSV_HEADER = output_formats.csv_lines([("step", "time", "value")])
 _KEYS = {
     "step": b'{"steps"',
@@ -40,6 +38,7 @@ _HELD_POINTS = 100_000
 
 _any_case = BeforeValidator(lambda text: text.strip().lower() if isinstance(text, str) else text)
 _Step = Annotated[int, Field(ge=LOWEST_STEP, le=HIGHEST_STEP)]
+Present = Callable[[bytes, dict[str, object]], bytes]  # from a value in the index, and where it is
 _Rank = Annotated[int, Field(ge=0)]
 
 
@@ -153,17 +152,14 @@ def _scalar_parts(view: RunView, query: ScalarsQuery) -> Iterator[bytes]:
     return map(output_formats.csv_lines, itertools.chain([[("step", "time", "value", "x")]], rows))
 
 
-def _value_parts(view: RunView, query: TextQuery, kind: Kind) -> Iterator[bytes]:
+def _value_parts(view: RunView, query: TextQuery, kind: Kind, present: Present | None) -> Iterator[bytes]:
     rank = view.find_ranks(kind, query.tag, query.rank)[0]
     series = view.series(kind, query.tag, rank, query.selection())
     series.pin()
 
     def value(step: int, key: int) -> bytes:
-        if kind != "images":
-            return series.text(key)
-        image = json.decode(series.text(key), type=IndexedImage)
-        where = urlencode({"run": view.name, "tag": query.tag, "rank": rank, "step": step, "id": image.id})
-        return json.encode(ImageLink(f"/api/v1/image?{where}", image.caption, image.width, image.height))
+        where = {"run": view.name, "tag": query.tag, "rank": rank, "step": step}
+        return present(series.text(key), where) if present else series.text(key)
 
     count = sum(1 for _ in series.text_places()) if query.max_points else 1
     kept = min(query.max_points or 1, count)
@@ -222,25 +218,19 @@ def _respond(
     return parts.index.repairing(lambda: _Stream(body(), media_type))
 
 
-@router.get("/scalars", response_model=Scalars, responses=_RESPONSES)
+def values_answer(
+    parts: Parts, query: TextQuery, kind: Kind, present: Present | None = None
+) -> StreamingResponse:
+    return _respond(parts, query, lambda view: _value_parts(view, query, kind, present))
+
+
+@router.get("/scalars", response_model=Scalars, responses=RESPONSES)
 def scalars(parts: WithParts, query: Annotated[ScalarsQuery, Query()]) -> StreamingResponse:
     """Every point of a scalar, ordered by step and then time."""
     return _respond(parts, query, lambda view: _scalar_parts(view, query))
 
 
-@router.get("/text", response_model=Texts, responses=_RESPONSES)
+@router.get("/text", response_model=Texts, responses=RESPONSES)
 def text(parts: WithParts, query: Annotated[TextQuery, Query()]) -> StreamingResponse:
     """Every text or table of a tag, verbatim."""
-    return _respond(parts, query, lambda view: _value_parts(view, query, "text"))
-
-
-@router.get("/images", response_model=Images, responses=_RESPONSES)
-def images(parts: WithParts, query: Annotated[TextQuery, Query()]) -> StreamingResponse:
-    """Every image of a tag. Each one's `url` gives the picture."""
-    return _respond(parts, query, lambda view: _value_parts(view, query, "images"))
-
-
-@router.get("/histograms", response_model=Histograms, responses=_RESPONSES)
-def histograms(parts: WithParts, query: Annotated[TextQuery, Query()]) -> StreamingResponse:
-    """Every histogram of a tag."""
-    return _respond(parts, query, lambda view: _value_parts(view, query, "histograms"))
+    return values_answer(parts, query, "text")

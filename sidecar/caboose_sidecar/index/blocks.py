@@ -20,6 +20,7 @@ from caboose._shared.records import Base, Level, Role
 from caboose_sidecar.events import event_metadata, framing, hidden_events, other_events, scalar_events
 from caboose_sidecar.events.event_metadata import EventMetadata
 from caboose_sidecar.events.kinds.table import kind_of
+from caboose_sidecar.events.media.table import MEDIA
 from caboose_sidecar.events.notes import AlertNote
 from caboose_sidecar.index import chunks, media, staging, tracks
 from caboose_sidecar.index.foreign import events
@@ -113,8 +114,10 @@ class BlockIndexer:
         starts = accumulate(sizes, initial=max(self._end - sum(sizes), 0))
         return dict(zip(map(id, self._payloads), starts, strict=False))
 
-    def _media_of(self, kind: Kind, value: Any, payload: bytes, caption: str = "") -> list[Any]:
-        return media.values_of(kind, value, caption, lambda: (self._file_name, self._positions[id(payload)]))
+    def _media_of(self, kind: Kind, value: Any, payload: bytes, record: Base | None = None) -> list[Any]:
+        return media.values_of(
+            MEDIA[kind], value, record, lambda: (self._file_name, self._positions[id(payload)])
+        )
 
     # Caboose's own events
 
@@ -201,8 +204,8 @@ class BlockIndexer:
     def _take_own_media(self, record: Base, payload: bytes, point: tuple[str, int, int, float]) -> None:
         event = events.parsed(hidden_events.unhide(payload))
         for value in event.summary.value if event else ():
-            for kind in (each for each in events.MEDIA if each == foreign_values.plugin_of(value)):
-                for each in self._media_of(kind, value, payload, getattr(record, "caption", "")):
+            if (kind := foreign_values.plugin_of(value)) in MEDIA:
+                for each in self._media_of(kind, value, payload, record):
                     self._add_value(self._series(kind, getattr(record, "tag", value.tag)), *point, each)
 
     # Other loggers' events

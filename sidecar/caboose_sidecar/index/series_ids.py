@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import sqlite3
-from typing import Literal
 
-Kind = Literal["scalars", "text", "images", "histograms", "profiles"]
-KINDS_OF_SERIES: tuple[Kind, ...] = ("scalars", "text", "images", "histograms")  # those that users log
+from caboose_sidecar.events.media.table import MEDIA
+
+Kind = str  # one of these, or "profiles"
+KINDS_OF_SERIES = ("scalars", "text", *MEDIA)  # those that users log
 
 
 def series_id(db: sqlite3.Connection, directory: str, kind: str, tag: str) -> int | None:

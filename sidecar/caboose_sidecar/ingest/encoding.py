@@ -205,7 +205,7 @@ def _other(frame: bytes, end_offset: int, origin: Origin, batch: EncodedBatch) -
     body, content = split_content(frame[U32.size + 1 : -U32.size])
     try:
         record = other_events.decode(body)
-        if type(record) not in RECORD_TYPES:
+        if not isinstance(record, RECORD_TYPES):
             raise ValueError("only the daemon writes this kind")
         if isinstance(record, WithContent):
             record.content = content

@@ -9,6 +9,8 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from caboose._recording import gpu_copies
+from caboose._shared.media import histogram
+from caboose.testing import MemoryRun
 from support.lab import PATIENCE, eventually
 from support.stand_in_gpu import Device
 
@@ -138,3 +140,46 @@ def test_a_plain_number_does_not_wait_for_another_tags_tensor(gpu, run, daemon, 
     run.log({"a": 5.0}, step=2)
     eventually(lambda: daemon.scalars(run.name, "a") == [(1, 1), (2, 5)])
     assert gpu.queued == 1
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int64], ids=str)
+@pytest.mark.parametrize("call", ["log_image", "log_histogram", "log_audio"])
+def test_media_wait_for_no_device_keep_their_order_and_are_as_from_the_host(gpu, call, dtype, monkeypatch):
+    monkeypatch.setattr(histogram, "_GPU_CHUNK", 7)
+    numbers = (torch.arange(24).reshape(1, 2, 12) ** 2 // 3).tolist()
+    on_gpu = gpu.tensor(numbers, dtype)
+    with MemoryRun() as run:
+        getattr(run, call)("t", on_gpu, 1)
+        on_gpu.zero_()
+        getattr(run, call)("t", torch.tensor(numbers, dtype=dtype), 2)
+        assert gpu.queued and not run.flush(0)
+        gpu.run()
+        first, second = run.records
+        assert (first["step"], second["step"], run.dropped) == (1, 2, {})
+        assert first["value"] == second["value"]
+
+
+@pytest.mark.parametrize("finite", [[], [2.0], [2.0, 4.0]])
+def test_a_histogram_from_the_device_tells_of_its_nans(gpu, run, daemon, finite):
+    run.log_histogram("w", gpu.tensor([*finite, torch.nan, torch.inf]), 1)
+    gpu.run()
+    assert run.flush(PATIENCE)
+    [alert] = daemon.get("/api/v1/alerts", run=run.name)["alerts"]
+    assert alert["message"].startswith("w became NaN at step 1") and gpu.threads == {threading.get_ident()}
+    if finite:
+        [bins] = daemon.get("/api/v1/histograms", run=run.name, tag="w")["values"]
+        assert (sum(bins["counts"]), bins["edges"][-1], bins["non_finite"]) == (len(finite), finite[-1], 2)
+
+
+def test_pinned_memory_has_a_limit_and_is_freed_by_a_later_call(gpu, monkeypatch):
+    monkeypatch.setattr(gpu_copies, "_MOST_PINNED_BYTES", 100)
+    monkeypatch.setattr(gpu_copies, "_whole_copies", set())
+    image = gpu.tensor([[0.5] * 4] * 4)
+    with MemoryRun() as run:
+        for step in range(3):
+            run.log_image("fits", image, step)
+            run.log_image("surplus", image, step)
+            gpu.run()
+            assert run.flush(PATIENCE)
+    assert [each["tag"] for each in run.records if "tag" in each] == ["fits"] * 3
+    assert run.dropped == {"left_on_accelerator": 3}

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from caboose._recording import gpu_copies
+from caboose.testing import MemoryRun
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
 
@@ -55,3 +56,23 @@ def test_values_that_land_during_a_graph_capture_do_not_break_it(run, stored, re
 
     assert stored(run) == {"before": [(0, 5), (1, 6)], "replayed": [(1, 1), (2, 2)]}
     assert report(run)["dropped"] == {"left_on_accelerator": 1}
+
+
+@pytest.mark.parametrize("call", ["log_image", "log_histogram", "log_audio"])
+def test_media_do_not_synchronise_and_are_those_of_the_call(call):
+    on_host = (torch.arange(2048.0) / 2048).reshape(1, 2, 1024)
+    on_gpu = on_host.cuda()
+    with MemoryRun() as run:
+        getattr(run, call)("t", on_host, 0)
+        getattr(run, call)("t", on_gpu, 1)  # loading a kernel for the first time can wait
+        assert run.flush(60)
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            torch.cuda._sleep(2_000_000_000)
+            getattr(run, call)("t", on_gpu, 2)
+            on_gpu.copy_(on_gpu.flip(2))
+            assert not torch.cuda.current_stream().query()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        first, *others = (each["value"] for each in run.records)
+        assert others == [first] * 2

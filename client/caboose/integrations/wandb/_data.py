@@ -14,9 +14,11 @@ from functools import cached_property
 from typing import Any
 
 from caboose import Run
-from caboose._recording.media import Bins, drawn, is_figure, pixels_of
 from caboose._shared.guard import reraise_if_from_signal_handler, warn_once
-from caboose._shared.histograms import BINS
+from caboose._shared.media import image as images
+from caboose._shared.media.base import on_host
+from caboose._shared.media.histogram import BINS, Bins
+from caboose._shared.media.image import drawn, is_figure
 from caboose.integrations.wandb._not_stored import NotStored, ignored, warn_ignored, warn_of_arguments
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # PIL's, by the number of channels
@@ -97,7 +99,8 @@ def _as_bytes(data: Any) -> Any:
 
 
 def _as_pil(data: Any) -> Any:
-    content, width, height = pixels_of(data, sys.maxsize)
+    pixels = on_host(images.Image.take(data, sys.maxsize))
+    content, width, height = pixels["content"], pixels["width"], pixels["height"]
     mode = _MODES[len(content) // (width * height)]
     return importlib.import_module("PIL.Image").frombytes(mode, (width, height), content)
 

@@ -15,9 +15,9 @@ from typing import IO, Any
 import caboose
 from caboose import _current
 from caboose._lifecycle.outcome import outcome_of
-from caboose._recording.media import is_picture
 from caboose._recording.values import Nesting
 from caboose._shared.guard import never_raises, warn_once
+from caboose._shared.media.image import is_picture
 from caboose._shared.numbers import PLAIN_NUMBERS, to_step
 from caboose._shared.protocol import Recap
 from caboose._shared.redaction import REDACTED

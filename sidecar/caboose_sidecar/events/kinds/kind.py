@@ -41,7 +41,7 @@ class RecordKind(Generic[R]):
     to_offer: Callable[[R], Offer | None] = lambda record: None
     # By tag, a number that is finite only if all those in the record are. It is asked after `to_event`.
     extremes: Callable[[R], dict[str, float]] = lambda record: {}
-    has_media: bool = False  # the index takes images and histograms from its event
+    has_media: bool = False  # the index takes media from its event
     reaches_step: bool = False  # its step tells how far its stream has come
     shows_life: bool = True  # its stream's process was alive at its time
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -49,4 +50,9 @@ def _is_sound(value: Any) -> bool:
     return False  # a scalar has its own path, which keeps its float64
 
 
-SUMMARY = RecordKind(Summary, to_event=_to_event, reaches_step=True, has_media=True)
+def _extremes(summary: Summary) -> dict[str, float]:
+    values = (each for each in Event.FromString(summary.event).summary.value if each.HasField("histo"))
+    return {each.tag: each.histo.min if math.isfinite(each.histo.max) else each.histo.max for each in values}
+
+
+SUMMARY = RecordKind(Summary, to_event=_to_event, extremes=_extremes, reaches_step=True, has_media=True)

@@ -1,4 +1,4 @@
-"""The scalars, texts and restarts in a block of another logger's events. A row is an event's number in it."""
+"""The series and restarts in a block of another logger's events. A row is an event's number in it."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
 from caboose._shared.redaction import redact
+from caboose_sidecar.events.media.table import MEDIA
 from caboose_sidecar.index.foreign import values as foreign_values
 from caboose_sidecar.index.foreign.layouts import Layout, Table, layout_of
 from caboose_sidecar.index.points import POINT, Points
 from caboose_sidecar.index.series_ids import Kind
 
-MEDIA: tuple[Kind, ...] = ("images", "histograms")
 _FEWEST_FOR_ARRAYS = 16
 _LONGEST_FOR_ARRAYS = 2048
 _LAYOUTS_A_LENGTH = 24  # each costs a pass over the events of that length

@@ -15,8 +15,9 @@ from tensorboard.plugins.hparams import plugin_data_pb2
 from caboose._shared.numbers import json_number
 from caboose._shared.redaction import redact
 from caboose_sidecar.events.kinds.config import check_depth
+from caboose_sidecar.events.media.table import MEDIA
 
-_PLUGINS = {"simple_value": "scalars", "image": "images", "histo": "histograms"}
+_PLUGINS = {"simple_value": "scalars", **{kind.field: kind.name for kind in MEDIA.values() if kind.field}}
 # The texts in which transformers' TensorBoard callback writes its settings, each with its key in the config.
 _SETTINGS_TEXTS = {"args": None, "model_config": "model_config"}
 _NON_FINITE = re.compile(r"(?<= )(NaN|-?Infinity)(?=,?$)", re.MULTILINE)  # as Python writes them

@@ -59,7 +59,7 @@ def test_the_runs_and_tags_are_those_of_tensorboards_server(daemon, runs, reader
     assert set(runs) == {name for name in server.get("/data/runs") if not name.startswith("_hardware/")}
     assert {"tf/keras/train", "tf/keras/validation", "torch/plain/pair_a", "torch/new style"} < set(runs)
     for name in runs:
-        for kind in ("scalars", "text", "images", "histograms"):
+        for kind in ("scalars", "text", "images", "histograms", "audio"):
             assert daemon.tags(name)[kind] == sorted(server.get(f"/data/plugin/{kind}/tags").get(name, [])), (
                 name
             )
@@ -85,6 +85,11 @@ def test_every_point_and_text_is_there_exactly(shared_lab, daemon, runs):
                 assert found["values"] == [each.item().decode() for each in tensors]
     assert compared > 18_000
     assert daemon.get("/status")["daemon"]["problems"] == []
+
+
+def test_each_sound_of_a_batch_is_served(daemon):
+    sounds = daemon.get("/api/v1/audio", run="tf/eager", tag="sound")["values"]
+    assert [(each["rate"], each["channels"], each["seconds"]) for each in sounds] == [(80, 2, 0.5)] * 3
 
 
 def test_double_precision_stays_double(daemon):

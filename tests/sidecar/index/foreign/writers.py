@@ -75,6 +75,7 @@ def tensorflow(root):
         tf.summary.text("grid", [["a", "b"], ["c", "d"]], 1)
         tf.summary.histogram("weights", [1.0, 2.0], 1)
         tf.summary.image("picture", np.zeros((1, 2, 2, 1)), 1)
+        tf.summary.audio("sound", np.zeros((3, 40, 2), "f4"), 80, 1)
         tf.summary.write("no plugin", 1.0, 1)
         scalars = tf.compat.v1.SummaryMetadata(plugin_data={"plugin_name": "scalars"})
         for name in ("float64", "float16", "bfloat16", "int32", "int64", "uint8", "bool"):
