@@ -47,6 +47,26 @@ def dealer():
             socket.disable_monitor()
 
 
+@pytest.mark.system
+def test_with_no_key_a_loopback_port_takes_nothing_from_another_user(lab, address):
+    daemon = lab.serve("--address", address)
+    stranger = f"""
+        import zmq
+        os.setuid(65534)
+        socket = zmq.Context().socket(zmq.DEALER)
+        socket.connect({address!r})
+        socket.send_multipart([{HEADER!r}, b""])
+        wait()
+        tell(socket.poll(0))
+    """
+    asking = lab.start(stranger)
+    eventually(lambda: "1 connections were refused" in str(daemon.get("/status")["daemon"]["problems"]))
+    lab.train('assert caboose.init("own").close(60)', {"CABOOSE_ADDRESS": address})
+    lab.train('assert caboose.init("over ipc").close(60)')
+    assert asking.finish().output == "0\n"
+    assert [run["name"] for run in daemon.get("/api/v1/runs")["runs"]] == ["over ipc", "own"]
+
+
 def test_one_key_from_a_variable_or_a_file_joins_the_two_ends(lab, address):
     (lab.root / "key").write_text(f"{KEY}\n")
     daemon = lab.serve("--address", address, env={"CABOOSE_INGEST_KEY_FILE": "key"})
