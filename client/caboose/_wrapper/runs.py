@@ -35,9 +35,13 @@ class _Held:
         self._end: deque[Piece] = deque()
         self._start_size = self._end_size = self._left_out = 0
 
+    @property
+    def has_room(self) -> bool:
+        return self._start_size < _HELD_CHARACTERS
+
     def add(self, pieces: Iterable[Piece]) -> None:
         for piece in pieces:
-            if self._start_size < _HELD_CHARACTERS:
+            if self.has_room:
                 self._start.append(piece)
                 self._start_size += len(piece.text) + 1
             else:
@@ -135,7 +139,7 @@ class CommandRuns:
             self._gone_since = None
         if self._opened and self._own:
             self._withdraw(self._own)
-        if not self._opened and (is_end or now - self._began > _OWN_RUN_SECONDS):
+        if not self._opened and (is_end or now - self._began > _OWN_RUN_SECONDS or not self._held.has_room):
             (self._own or self._open_own()).write(pieces, unfinished)
         if not audience or (
             not is_end

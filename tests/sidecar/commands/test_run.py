@@ -263,6 +263,17 @@ def test_a_flood_keeps_its_traceback_and_counts_the_lines_that_it_leaves_out(lab
     assert daemon.run("r")["dropped"] == {"too_much_output": 100_001 - len(kept)}
 
 
+def test_a_burst_before_any_run_is_open_is_stored_whole(lab, daemon):
+    boot = """
+        from caboose._wrapper import command, console, runs
+        console.PORTION_BYTES, runs._HELD_CHARACTERS, runs._OWN_RUN_SECONDS = 1, 100_000, 1000
+        command.main(True, ["seq", "100000"])
+    """
+    printed = lab.train(boot, {"CABOOSE_RUN": "r"}).output.split()
+    eventually(lambda: not lab.journals())
+    assert console(daemon, "r") == printed
+
+
 def test_logs_shows_a_bar_as_it_stands(lab, daemon):
     source = """
         from tqdm import tqdm
