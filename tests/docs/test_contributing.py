@@ -28,6 +28,14 @@ def add_record_kind(client, sidecar):
     insert_before(sidecar / "events/kinds/table.py", "    lifecycle.HELLO,", "remark.REMARK,")
 
 
+def add_media_kind(client, sidecar):
+    record, kind = examples(PAGE, "python", "Add a kind of media")
+    (client / "_shared/media/cloud.py").write_text(record)
+    (sidecar / "events/media/clouds.py").write_text(kind)
+    insert_before(sidecar / "events/media/table.py", "_KINDS", "from . import clouds")
+    insert_before(sidecar / "events/media/table.py", "    audio.AUDIO,", "clouds.CLOUDS,")
+
+
 def add_reading(sidecar):
     (member,) = examples(PAGE, "python", "Add a hardware reading")
     (value,) = examples(PAGE, "text", "Add a hardware reading")
@@ -55,6 +63,7 @@ def extended(tmp_path_factory):
     client = shutil.copytree(ROOT / "client/caboose", tree / "caboose")
     sidecar = shutil.copytree(ROOT / "sidecar/caboose_sidecar", tree / "caboose_sidecar")
     add_record_kind(client, sidecar)
+    add_media_kind(client, sidecar)
     add_reading(sidecar)
     add_rule(sidecar)
     add_adapter(client)
@@ -76,6 +85,21 @@ def test_the_new_kind_of_record_is_served_and_forwarded(shared_lab, extended, da
     assert daemon.texts("remarks", "remarks") == [(3, "looks good")]
     forwarded = shared_lab.root / "forwarded.jsonl"
     eventually(lambda: forwarded.exists() and '"text":"looks good"' in forwarded.read_text())
+
+
+def test_the_new_kind_of_media_is_listed_served_and_kept_in_memory(shared_lab, extended, daemon):
+    trainer = """
+        from caboose._shared.media.cloud import Cloud
+        from caboose.testing import MemoryRun
+
+        for run in (caboose.init("clouds"), MemoryRun()):
+            run._recorder.media(Cloud, "scan", [[0, 0, 2]], 3, caboose.Level.BATCH, "a point")
+        assert [(each["kind"], len(each["value"]["points"])) for each in run.records] == [("cloud", 12)]
+    """
+    assert not shared_lab.train(trainer, extended).warnings
+    assert daemon.tags("clouds")["clouds"] == ["scan"]
+    [cloud] = daemon.get("/api/v1/clouds", run="clouds", tag="scan")["values"]
+    assert (cloud["caption"], daemon.request(cloud["url"])) == ("a point", (200, "\0" * 11 + "@"))
 
 
 def test_the_new_rule_raises_one_alert(shared_lab, daemon):
