@@ -44,7 +44,7 @@ def test_with_the_http_variable_a_second_project_gets_its_own_runs_or_is_told_wh
 
 def test_for_sync_each_flag_outranks_the_variable_of_the_other(monkeypatch):
     chosen = []
-    monkeypatch.setattr(delivery, "run", lambda spool, *choice: chosen.append(choice))
+    monkeypatch.setattr(delivery, "run", lambda spool, *choice: chosen.append(choice[:2]))
     monkeypatch.setenv("CABOOSE_LOGDIR", "/variable")
     monkeypatch.setenv("CABOOSE_ADDRESS", "ipc:///variable")
     for flags in ([], ["--logdir=/flag"], ["--address=ipc:///flag"]):
