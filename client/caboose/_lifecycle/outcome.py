@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from caboose._shared.exit_statuses import STOPPED_STATUSES
-from caboose._shared.text import to_text
+from caboose._shared.redaction import redact_by_form
+from caboose._shared.text import cut, to_text
 
 STATES = ("finished", "failed", "interrupted", "killed")
 # These end a training on purpose: Optuna's pruning, Lightning's tuner, and a generator that is left early.
@@ -31,7 +32,8 @@ def outcome_of(error: BaseException | None) -> Outcome:
         return _STOPPED
     import traceback  # only now, to keep the client's start short
 
-    return "failed", to_text("".join(traceback.format_exception(cause)))
+    # An HTTP error quotes its URL. Names are no guide here, as `token=token` is only a line of code.
+    return "failed", redact_by_form(cut(to_text("".join(traceback.format_exception(cause))), 1 << 20))
 
 
 def cause_of(error: BaseException) -> BaseException:

@@ -124,15 +124,20 @@ def _redact_argument(before: object, argument: object) -> object:
     )
 
 
-def redact_text(text: str) -> str:
-    """`text` without URLs' secrets, known tokens, and the secrets in `--name value` and `NAME=value`."""
+def redact_by_form(text: str) -> str:
+    """`text` without the secrets that need no name to be known: those in URLs, and well-known tokens."""
     if "@" in text and "://" in text:
         for pattern in _URL_PASSWORD, _URL_PASSWORD_OF_ADDRESS, _URL_TOKEN:
             text = re.sub(pattern, rf"\1{REDACTED}", text)
     if "/" in text or "sig=" in text or "PRIVATE KEY" in text:
         for pattern in _WEBHOOK, _URL_SIGNATURE, _PRIVATE_KEY:
             text = re.sub(pattern, rf"\1{REDACTED}", text)
-    text = re.sub(_ISSUED, REDACTED, text)
+    return re.sub(_ISSUED, REDACTED, text)
+
+
+def redact_text(text: str) -> str:
+    """As `redact_by_form`, and also without the secrets in `--name value` and `NAME=value`."""
+    text = redact_by_form(text)
     if not any(sign in text for sign in ("=", "--", '":', "':")):
         return text
     text = re.sub(_NUMBER_IN_JSON, _redact_number_in_json, text)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from caboose._lifecycle.outcome import outcome_of
 from caboose._shared.redaction import REDACTED, redact, redact_text, secrets_in
 
 SECRET_NAMES = """
@@ -128,6 +129,14 @@ def test_a_number_is_a_secret_only_under_a_name_that_ends_like_a_password():
     ordinary = {"num_token": 5, "eos_token": 2, "secret_bits": 64, "use_password": 1, "key": 42, "pass": 2}
     ordinary |= {"credentials": {"port": 5432}, "password_length": 12, "json": '{"max_token": 7}'}
     assert redact(ordinary) == ordinary
+
+
+def test_an_error_that_quotes_a_signed_url_loses_only_the_signature():
+    state, reason = outcome_of(OSError("403 for url: https://host/x?sig=abc in get(token=token)"))
+    assert (state, reason) == (
+        "failed",
+        f"OSError: 403 for url: https://host/x?sig={REDACTED} in get(token=token)\n",
+    )
 
 
 def test_no_secret_of_a_config_reaches_a_file_and_logged_text_is_left_alone(init, report, stored, shared_lab):
