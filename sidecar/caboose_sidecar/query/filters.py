@@ -53,10 +53,12 @@ class Condition(NamedTuple):
             raise BadQuestion(f"a filter has at most {_LONGEST} characters, and {text[:40]!r}... has more")
         parts = [part.strip() for part in _SIGN.split(text, maxsplit=1)]
         if len(parts) < 3 or not parts[0]:
-            raise BadQuestion(f"the filter {text!r} is not KEY=VALUE, or the same with !=, <, <=, > or >=")
+            raise BadQuestion(
+                f"the filter {text[:100]!r} is not KEY=VALUE, or the same with !=, <, <=, > or >="
+            )
         key, sign, value = parts
         if sign in _ORDERS and typed_number(value) is None:
-            raise BadQuestion(f"the filter {text!r} needs a number after {sign}")
+            raise BadQuestion(f"the filter {text[:100]!r} needs a number after {sign}")
         if key == "state" and not any(
             fits_glob(state, value := _unquoted(value).lower()) for state in STATES
         ):
@@ -83,10 +85,12 @@ class Condition(NamedTuple):
             raise BadQuestion(
                 f"{self.sign} needs numbers, and {self.key!r} is such as {repr(values[0])[:80]}"
             )
-        is_text = isinstance(_typed_meaning(self.value), str)
-        if is_text and values and all(isinstance(each, int | float) for each in values):
+        is_text = isinstance(_typed_meaning(self.value), str) and not any(
+            _equals(each, self.value) for each in values
+        )
+        if is_text and values and all(isinstance(meaning(each), int | float) for each in values):
             kind = "true or false" if isinstance(values[0], bool) else "a number"
-            raise BadQuestion(f"{self.key!r} is {kind} in all of these runs, and {self.value!r} is not")
+            raise BadQuestion(f"{self.key!r} is {kind} in all of these runs, and {self.value[:100]!r} is not")
 
 
 def _unquoted(text: str) -> str:
