@@ -6,23 +6,14 @@ import subprocess
 import sys
 import time
 from functools import partial
-from pathlib import Path
 
 import loggers
 from harness import Scratch, daemon, print_table, results_of, scratch, verdict
 from scale import Row, medians, seconds_of, store_run
+from study import store_sweep
 
 RUNS, FEW_POINTS, MANY_POINTS = 1000, 1000, 100_000
 READER_TAGS, READER_STEPS = 10, 500_000
-
-
-def store_sweep(place: Scratch, points: int) -> None:
-    """The runs share one file through hard links, which spares 10 GB of disk. Each is indexed for itself."""
-    store_run(place, "0", 1, points)
-    (file,) = Path(place.directory, "0").glob("*tfevents*")
-    for number in range(1, RUNS):
-        (directory := Path(place.directory, str(number))).mkdir()
-        os.link(file, directory / file.name)
 
 
 def sorted_runs(place: Scratch, peaks: list[float]) -> float:
@@ -37,7 +28,7 @@ def sorted_runs(place: Scratch, peaks: list[float]) -> float:
 def sort(many: Scratch) -> Row:
     with scratch() as few:
         for place, points in ((few, FEW_POINTS), (many, MANY_POINTS)):
-            store_sweep(place, points)
+            store_sweep(place, RUNS, points)
             sorted_runs(place, [])
         peaks: list[float] = []
         short, long = medians(lambda: sorted_runs(few, []), lambda: sorted_runs(many, peaks), turns=3)

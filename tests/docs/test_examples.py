@@ -77,19 +77,16 @@ def test_own_destination(lab):
 @pytest.mark.framework
 def test_comparing(lab):
     page, shell = "docs/comparing.md", Shell(lab, MPLBACKEND="agg", COLUMNS=None)
-    sweep, plot = examples(page, "python")
-    (lab.root / "sweep.py").write_text(sweep)
-    launch, best, difference = examples(page, "sh")
+    study, plot = examples(page, "python")
+    (lab.root / "study.py").write_text(study)
+    launch, best, single = examples(page, "sh")
     shell.run(launch)
     lab.cli("stop")
-    shown, printed = examples(page, "text")[0].splitlines()[:-1], shell.run(best).splitlines()
-    assert len(printed) == 7
-    for one, other in zip(shown, printed, strict=False):
-        assert one.split()[:3] + one.split()[-3:] == other.split()[:3] + other.split()[-3:]
-    assert all(row.split()[0] in difference for row in printed[1:3])
-    assert ["momentum", "0.0", "0.9"] in [line.split() for line in shell.run(difference).splitlines()]
-    assert "config.momentum" in lab.train(plot, {"MPLBACKEND": "agg"}).output
-    assert (lab.root / "sweep.png").stat().st_size > 10_000
+    assert shell.run(best).startswith(examples(page, "text")[0])
+    rows = [line.split() for line in shell.run(single).splitlines()]
+    assert rows[1][0] == "ppo/gae-0" and ["variant", "gae", "clip"] in rows
+    assert "return.mean" in lab.train(plot, {"MPLBACKEND": "agg"}).output
+    assert (lab.root / "study.png").stat().st_size > 10_000
 
 
 def test_wandb(lab):

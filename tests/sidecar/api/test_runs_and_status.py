@@ -119,22 +119,23 @@ def test_the_openapi_document_types_every_route(daemon):
         *("/healthz", "/readyz", "/status"),
         *(
             f"/api/v1/{name}"
-            for name in ("runs", "tags", "scalars", "text", "hardware", "alerts", "diagnosis")
+            for name in ("runs", "curves", "tags", "scalars", "text", "hardware", "alerts", "diagnosis")
         ),
     }
     for path, route in routes.items():
-        schema = route["responses"]["200"]["content"]["application/json"]["schema"]["$ref"].rpartition("/")[2]
+        shape = route["responses"]["200"]["content"]["application/json"]["schema"]
+        schema = shape.get("anyOf", [shape])[0]["$ref"].rpartition("/")[2]
         query = {"run": "odd", "tag": "note" if path.endswith("text") else "loss"}
         required = {
             each["name"]: query[each["name"]] for each in route.get("parameters", []) if each["required"]
         }
-        required |= {"x": "loss"} if path.endswith("scalars") else {}
+        required |= {"x": "loss", "history": "all"} if path.endswith("scalars") else {}
         assert set(daemon.get(path, **required)) == set(
             document["components"]["schemas"][schema]["properties"]
         )
     assert {each["name"] for each in routes["/api/v1/scalars"]["parameters"]} == {
         *("run", "tag", "rank", "start", "end", "since", "level", "history", "format", "max_points"),
-        *("attempt", "x"),
+        *("attempt", "x", "smooth"),
     }
 
 

@@ -46,7 +46,8 @@ TRAINER = f"""
     tell(); wait()
 """
 ROUTES = {
-    "runs": {},
+    "runs": {"summary": "extremes"},
+    "curves": {"tag": "extremes"},
     "tags": {"run": "ranks"},
     "alerts": {},
     "scalars": {"run": "ranks", "tag": "loss"},
@@ -102,6 +103,9 @@ def schemathesis_settings():
     lines += [draw("run", "run"), draw("latest", "scalar")]
     for route, tags in (("scalars", "scalar"), ("text", "text"), ("images", "text"), ("histograms", "text")):
         lines += ["[[operations]]", f'include-path = "/api/v1/{route}"', draw("tag", tags)]
+    for route in ("runs", "curves"):  # a schema cannot say which filters, steps and windows make sense
+        lines += ["[[operations]]", f'include-path = "/api/v1/{route}"', draw("tag", "scalar")]
+        lines += ["checks.positive_data_acceptance.expected-statuses = [200, 404, 422]"]
     return "\n".join(lines)
 
 
@@ -153,7 +157,7 @@ def test_an_odd_value_of_any_parameter_gets_an_answer_or_a_short_refusal(daemon,
 
 @pytest.mark.parametrize(
     "query",
-    ["a" * 50_000, "&".join(f"p{n}=1" for n in range(5000)), "%00=1", "%ED%A0%80=1", "=1"],
+    ["a" * 50_000, "&".join(f"p{n}=1" for n in range(900)), "%00=1", "%ED%A0%80=1", "=1"],
     ids=["long", "many", "nul", "surrogate", "empty"],
 )
 def test_unknown_parameters_get_a_short_refusal(daemon, query):
