@@ -1,9 +1,12 @@
 """Caboose's SummaryWriter, call for call against torch's own."""
 
 import inspect
+import io
 import os
 import signal
 import time
+import urllib.request
+import wave
 
 import numpy as np
 import pytest
@@ -146,6 +149,15 @@ def test_all_three_readers_read_past_every_kind(place):
         for server in (readers["rust"], readers["python"]):
             assert {"i", "many", "f"} <= set(server.get("/data/plugin/images/tags")["all"])
             assert set(server.get("/data/plugin/histograms/tags")["all"]) == {"h", "raw"}
+
+
+def test_audio_is_served(place, daemon):
+    with SummaryWriter(place) as writer:
+        CALLS["add_audio"](writer)
+    assert writer.run.flush(PATIENCE)
+    [sound] = daemon.get("/api/v1/audio", run=place.name, tag="sound")["values"]
+    with wave.open(io.BytesIO(urllib.request.urlopen(daemon.url + sound["url"]).read())) as file:
+        assert (file.getframerate(), file.getnframes()) == (8000, len(NUMBERS))
 
 
 def test_a_missing_step_is_the_current_one_and_a_given_time_is_kept_but_is_no_sign_of_life(place, daemon):

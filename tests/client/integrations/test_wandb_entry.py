@@ -1,7 +1,10 @@
+import io
 import json
 import signal
+import struct
 import textwrap
 import urllib.request
+import wave
 
 import pytest
 
@@ -240,6 +243,44 @@ def test_an_argument_is_honoured_or_warns_once_and_no_stand_in_is_stored(lab):
     assert b'{"acc":"max"}' in stored and b'{"eval.loss":"min"}' in stored
 
 
+def wav_file(encoding, width, samples):
+    """Two channels at 8 kHz, behind a chunk of an odd length."""
+    layout = struct.pack("<HHIIHH", encoding, 2, 8000, 16000 * width, 2 * width, 8 * width)
+    chunks = b"LIST\1\0\0\0x\0fmt \x10\0\0\0" + layout + b"data" + struct.pack("<I", len(samples)) + samples
+    return b"RIFF" + struct.pack("<I", 4 + len(chunks)) + b"WAVE" + chunks
+
+
+def test_audio_from_arrays_and_wav_files_is_served_and_any_other_is_counted(lab):
+    daemon = lab.serve()
+    samples = [0, 8192, -8192, 4096, 256, -256]
+    files = {
+        "8": wav_file(1, 1, bytes(128 + each // 256 for each in samples)),
+        "16": wav_file(1, 2, struct.pack("<6h", *samples)),
+        "24": wav_file(1, 3, b"".join((each << 8).to_bytes(3, "little", signed=True) for each in samples)),
+        "float": wav_file(3, 4, struct.pack("<6f", *(each / 32767 for each in samples))),
+        "mp3": b"ID3" + bytes(99),
+        "cut": wav_file(1, 2, b"")[:30],
+    }
+    for name, content in files.items():
+        (lab.root / name).write_bytes(content)
+    source = f"""
+        import numpy as np
+        wandb.init(project="p", id="r")
+        array = np.reshape({samples}, (3, 2)) / 32767
+        sounds = {{name: wandb.Audio(name) for name in {[*files, "absent"]}}}
+        sounds |= {{"array": [wandb.Audio(array, 8000, "said")], "no rate": wandb.Audio(array)}}
+        array[:] = 0
+        wandb.log(sounds)
+    """
+    assert len(train(lab, source).warnings) == daemon.run("p/r")["dropped"]["unsupported_value"] == 4
+    for tag in ("8", "16", "24", "float", "array"):
+        [sound] = daemon.get("/api/v1/audio", run="p/r", tag=tag)["values"]
+        with wave.open(io.BytesIO(urllib.request.urlopen(daemon.url + sound["url"]).read())) as file:
+            assert (file.getframerate(), file.getnchannels()) == (8000, 2)
+            assert list(struct.unpack("<6h", file.readframes(3))) == samples
+    assert sound["caption"] == "said"
+
+
 def test_each_seed_and_each_forked_child_has_a_run_of_its_own(lab):
     daemon = lab.serve()
     trainer = train(
@@ -357,7 +398,8 @@ def test_a_resume_from_a_checkpoint_a_fork_and_a_rewind_go_on_from_their_step(la
     """,
     )
     assert daemon.scalars("p/r", "loss")[50:] == [(50, 1), (51, 5)]
-    assert daemon.scalars("p/child", "loss")[-1] == (102, 4)
+    assert daemon.run("p/child")["parent"] == {"run": "p/r", "step": 101}
+    assert daemon.scalars("p/child", "loss")[99:] == [(99, 1), (100, 2), (101, 2), (102, 4)]
 
 
 @pytest.mark.extended

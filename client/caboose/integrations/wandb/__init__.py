@@ -12,7 +12,7 @@ from caboose._shared.guard import warn_once
 from caboose.integrations.wandb import errors, sdk
 from caboose.integrations.wandb._arguments import Choices, Settings
 from caboose.integrations.wandb._config import Config, default_settings, in_notebook, parse_config
-from caboose.integrations.wandb._data import Histogram, Image, Table
+from caboose.integrations.wandb._data import Audio, Histogram, Image, Table
 from caboose.integrations.wandb._not_stored import Artifact as Artifact
 from caboose.integrations.wandb._not_stored import ignored, not_stored, refuse_reading, warn_of_arguments
 from caboose.integrations.wandb._not_stored import plot as plot
@@ -20,7 +20,7 @@ from caboose.integrations.wandb._not_stored import sklearn as sklearn
 from caboose.integrations.wandb._run import AlertLevel as AlertLevel
 from caboose.integrations.wandb._run import Run
 
-__all__ = ["Histogram", "Image", "Run", "Settings", "Table", "finish", "init", "log", "login"]
+__all__ = ["Audio", "Histogram", "Image", "Run", "Settings", "Table", "finish", "init", "log", "login"]
 __version__ = "0.32.0"  # of the wandb whose calls these follow, for scripts that check it
 
 run: Run | None = None
@@ -133,7 +133,7 @@ log_model, use_model, link_model = map(_of_open_run, ("log_model", "use_model", 
 mark_preempting, pin_config_keys = map(_of_open_run, ("mark_preempting", "pin_config_keys"))
 Api, Classes, EvalTable, Graph, Html = map(not_stored, ("Api", "Classes", "EvalTable", "Graph", "Html"))
 JoinedTable, Molecule, Object3D = map(not_stored, ("JoinedTable", "Molecule", "Object3D"))
-Audio, Plotly, Video = map(not_stored, ("Audio", "Plotly", "Video"))
+Plotly, Video = map(not_stored, ("Plotly", "Video"))
 Error, CommError, UsageError = errors.Error, errors.CommError, errors.UsageError
 join = teardown = finish
 require = ensure_configured = _about_the_service

@@ -14,12 +14,15 @@ from functools import cached_property
 from typing import Any
 
 from caboose import Run
+from caboose._recording.tags import quoted
 from caboose._shared.guard import reraise_if_from_signal_handler, warn_once
+from caboose._shared.limits import Limits, Reason
 from caboose._shared.media import image as images
 from caboose._shared.media.base import on_host
 from caboose._shared.media.histogram import BINS, Bins
 from caboose._shared.media.image import drawn, is_figure
 from caboose.integrations.wandb._not_stored import NotStored, ignored, warn_ignored, warn_of_arguments
+from caboose.integrations.wandb._wav import read_wav
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # PIL's, by the number of channels
 _DEFAULT_COLUMNS = ("Input", "Output", "Expected")
@@ -112,6 +115,25 @@ def _opened(path: str | os.PathLike[str]) -> Any:
             return image.copy()
     except (ImportError, OSError, ValueError):
         return os.fspath(path)
+
+
+class Audio:
+    def __init__(self, data_or_path: Any, sample_rate: Any = None, caption: str | None = None) -> None:
+        self._samples, self._rate, self._caption = _snapshot(data_or_path), sample_rate, caption
+        is_path = isinstance(data_or_path, (str, os.PathLike))
+        if is_path or hasattr(data_or_path, "read"):
+            try:
+                with open(data_or_path, "rb") if is_path else contextlib.nullcontext(data_or_path) as file:
+                    # A sample of a file takes up to four times the bytes that it does in a record.
+                    self._samples, self._rate = read_wav(file, 4 * Limits().record.value)
+            except (ImportError, OSError, ValueError) as error:
+                self._samples = error
+
+    def _log_to(self, run: Run, tag: str, step: int) -> None:
+        if not isinstance(self._samples, Exception):
+            run.log_audio(tag, self._samples, step, rate=self._rate, caption=self._caption)
+        elif run._enabled:
+            run._handle.drop(Reason.UNSUPPORTED_VALUE, quoted(tag), f"cannot read the audio: {self._samples}")
 
 
 class Histogram:
@@ -230,4 +252,4 @@ class Table:
         run.log_table(tag, self.columns, rows, step)
 
 
-DATA = (Image, Histogram, Table)
+DATA = (Audio, Image, Histogram, Table)
