@@ -83,6 +83,9 @@ def contents(directory):
                     shown.append((value.tag, list(value.tensor.string_val)) if is_text else value)
             for each in shown:
                 found.setdefault(str(path.parent.relative_to(directory)), []).append((event.step, each))
+    for events in found.values():
+        if isinstance(events, list):  # scalars may overtake the larger kinds
+            events.sort(key=lambda event: getattr(event[1], "tag", ""))
     return found
 
 
