@@ -25,6 +25,11 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def complaints(process):
+    """Caboose's warnings, but for the line that says where a run's earlier results now are."""
+    return [line for line in process.warnings if " starts over, " not in line]
+
+
 class Jobs:
     """One framework's script beside a daemon. `facts` holds what its scenarios saw for themselves."""
 
@@ -61,6 +66,13 @@ class Jobs:
 
     def values(self, run, tag, **query):
         return [value for _, value in self.api.scalars(run, tag, **query)]
+
+    def attempts(self, run, tag):
+        """The tag's steps as the run stood after each attempt."""
+        return [self.steps(f"{run}@{number + 1}", tag) for number in range(self.api.run(run)["attempts"])]
+
+    def config(self, run):
+        return self.api.get("/api/v1/runs", match=run)["runs"][0]["config"]
 
     def level(self, run, tag):
         """The coarsest level at which the tag has points."""

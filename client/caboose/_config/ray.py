@@ -38,6 +38,8 @@ class Worker:
     def resolve_logdir(self, logdir: str) -> str:
         """Ray moves its workers into a scratch directory of their node, where nobody would look."""
         with contextlib.suppress(OSError):  # the working directory was deleted
+            if logdir.startswith(f"{self._scratch}/"):  # a framework has made its own directory absolute
+                return self._storage + logdir.removeprefix(self._scratch)
             if logdir.strip() and "://" not in logdir and os.getcwd() == self._scratch:
                 return os.path.join(self._storage, os.path.expanduser(logdir))
         return logdir

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import sys
 import weakref
 from collections.abc import Mapping
@@ -20,7 +19,6 @@ from caboose._shared.records import Level
 from caboose.integrations._adapter import Adapter
 from caboose.integrations._callers import local_on_stack
 from caboose.integrations._guards import guarded, optional
-from caboose.integrations._run_choice import safe_name
 
 __all__ = ["CabooseTracker"]
 
@@ -37,10 +35,8 @@ class CabooseTracker(Adapter, GeneralTracker):
     main_process_only = False
     _engine_step: tuple[int, int] | None = None  # which DeepSpeed engine stepped last, and from what count
 
-    def __init__(
-        self, name: str | None = None, *, logdir: str | os.PathLike[str] | None = None, run: Run | None = None
-    ) -> None:
-        super().__init__(name, logdir=logdir, run=run)
+    def _set_up(self) -> None:
+        self._reporter.script_owns_loop = True
         self._steps_by_optimizer: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._steps_done = 0
         self._highest_logged = 0
@@ -80,7 +76,8 @@ class CabooseTracker(Adapter, GeneralTracker):
     def start(self) -> None:
         _listening[0] = self
         self._learn_rank()
-        self._steps_by_optimizer.clear()  # a further training's optimizer is no partner of the last one's
+        if self._resume_step is None:  # a further training counts from 0, unless its optimizer goes on
+            self._steps_done = self._highest_logged = 0
         self._reporter.is_training = True
         if self._reporter.run_name:  # or else it opens later, as a checkpoint may yet name it
             self._reporter.begin_training()
@@ -124,24 +121,25 @@ class CabooseTracker(Adapter, GeneralTracker):
 
     @guarded
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        reporter = self._reporter
         self._learn_rank()
         self._steps_by_optimizer.clear()
         self._steps_done, self._highest_logged = state["steps_done"], state["highest_logged"]
-        reporter.default_name = state["name"] and safe_name(state["name"])
+        self._reporter.note_checkpoint(state["name"], name_is_made_up=True)
         # Only a further step shows that this is a resume: scripts also load their best state to evaluate it.
         self._resume_step = max(self._steps_done, self._highest_logged)
 
     def _optimizer_stepped(self, optimizer: Any) -> None:
         if self._count_step(optimizer):
             if self._resume_step is not None:
-                self._resume(self._resume_step)
+                step, self._resume_step = self._resume_step, None
+                self._reporter.begin_training(step)
             self.run.progress(self._steps_done)
 
     @_step_counting
     def _count_step(self, optimizer: Any) -> bool:
         """Whether this call of an optimizer begins a further step."""
         # In one step, DeepSpeed's ZeRO calls the optimizer once for each group of parameters.
+        # Only its engine can tell those calls apart, and a tracker is never handed that.
         engine = local_on_stack("_take_model_step", "self") if "deepspeed" in sys.modules else None
         if engine is not None:
             before, self._engine_step = self._engine_step, (id(engine), engine.global_steps)
@@ -150,24 +148,21 @@ class CabooseTracker(Adapter, GeneralTracker):
         counts = self._steps_by_optimizer
         if optimizer in counts:
             counts[optimizer] += 1
-        elif counts:  # a second one, such as a discriminator's, joins the step in progress
+        elif (
+            counts and self._steps_done
+        ):  # a second one, such as a discriminator's, joins the step in progress
             counts[optimizer] = self._steps_done
         elif self._steps_done:
             counts[optimizer] = self._steps_done + 1
         else:
-            counts[optimizer] = _own_count(optimizer) if engine is None else engine.global_steps + 1
+            own = _own_count(optimizer) if engine is None else engine.global_steps + 1
+            # After `resume=True` or `fork=`, the run's counter knows how far training had come.
+            counts[optimizer] = own if own > 1 else max(self.run._handle.settings.counter, 1)
         if counts[optimizer] <= self._steps_done:
             return False  # another optimizer has counted this step
         self._steps_done = counts[optimizer]
         self._steps_in_loader = GradientState().in_dataloader
         return True
-
-    def _resume(self, step: int) -> None:
-        self._resume_step = None
-        is_told_the_end = self._reporter.is_training
-        self._reporter.begin_training(step)
-        if not is_told_the_end:
-            self._reporter.end_training()
 
 
 def _own_count(optimizer: Any) -> int:

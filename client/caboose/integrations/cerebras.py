@@ -10,7 +10,6 @@ from typing import Any
 
 from cerebras.modelzoo.trainer.loggers import Logger
 
-from caboose._run import Run
 from caboose._shared.records import Level
 from caboose.integrations._adapter import Adapter
 from caboose.integrations._guards import guarded
@@ -31,10 +30,7 @@ _LOOP_SETTINGS = (
 class CabooseLogger(Adapter, Logger):
     """Logs a Trainer's metrics, params, progress and outcome. No hook here touches a traced tensor."""
 
-    def __init__(
-        self, name: str | None = None, *, logdir: str | os.PathLike[str] | None = None, run: Run | None = None
-    ) -> None:
-        super().__init__(name, logdir=logdir, run=run)
+    def _set_up(self) -> None:
         self._trainer: Callable[[], Any] = type(None)
         self._is_validating = False
         self._step: int | None = None
@@ -46,7 +42,7 @@ class CabooseLogger(Adapter, Logger):
     def setup(self, trainer: Any) -> None:
         reporter = self._reporter
         self._trainer = weakref.ref(trainer)  # `finalize` comes when the Trainer is collected
-        reporter.level = Level.FIT
+        reporter.level, self._step = Level.FIT, None
         reporter.default_name = name_for_directory(trainer.model_dir, reporter.logdir_is_chosen)
         reporter.default_logdir = os.path.join(trainer.model_dir, "runs")
         for callback in trainer.all_callbacks:
@@ -65,10 +61,10 @@ class CabooseLogger(Adapter, Logger):
 
     @guarded
     def on_fit_start(self, trainer: Any, train_dataloader: Any, val_dataloader: Any, loop: Any) -> None:
+        goes_on, self._step = trainer.global_step == self._step != 0, trainer.global_step
+        self._reporter.begin_training(None if goes_on else trainer.global_step or None, goes_on)
         settings = {name: getattr(loop, name, None) for name in _LOOP_SETTINGS}
         self._reporter.configure({name: value for name, value in settings.items() if value is not None})
-        goes_on, self._step = trainer.global_step == self._step, trainer.global_step
-        self._reporter.begin_training(None if goes_on else trainer.global_step or None)
         self._total = trainer.global_step + loop.total_steps
         self._steps_per_epoch = settings["steps_per_epoch"]
         self.run.progress(trainer.global_step, self._total)
@@ -93,7 +89,7 @@ class CabooseLogger(Adapter, Logger):
     @guarded
     def on_validate_start(self, trainer: Any, model: Any, val_dataloader: Any, loop: Any) -> None:
         self._is_validating = True
-        self._reporter.begin_evaluation(from_checkpoint=trainer.global_step > 0)
+        self._reporter.begin_evaluation(may_exist=trainer.global_step > 0)
         self._validation_loop = loop  # which hears of the start after the loggers, and only then counts
 
     @guarded

@@ -31,9 +31,9 @@ _LEVEL_AFTER = {
 
 
 class CabooseLogger(Adapter, LoggerDestination):
-    """Logs a Trainer's metrics, tables, hyperparameters, algorithms, progress and outcome."""
+    """Logs a Trainer's metrics, tables, images, hyperparameters, algorithms, progress and outcome."""
 
-    _name_goes_in_checkpoint = False
+    _name_goes_in_checkpoint = _name_is_made_up = False
 
     @guarded
     def run_event(self, event: Any, state: Any, logger: Any) -> None:
@@ -44,10 +44,9 @@ class CabooseLogger(Adapter, LoggerDestination):
         reporter = self._reporter
         reporter.rank, reporter.world_size = dist.get_global_rank(), dist.get_world_size()
         reporter.default_name = safe_name(state.run_name)
+        self._name_is_made_up = bool(_MADE_UP_NAME.fullmatch(state.run_name))
         # A sharded checkpoint fails to load if it lacks a key that a callback expects.
-        self._name_goes_in_checkpoint = (
-            bool(_MADE_UP_NAME.fullmatch(state.run_name)) and not state.fsdp_sharded_state_dict_enabled
-        )
+        self._name_goes_in_checkpoint = not state.fsdp_sharded_state_dict_enabled
 
     @never_raises(dict[str, Any]())
     def state_dict(self) -> dict[str, Any]:
@@ -55,14 +54,13 @@ class CabooseLogger(Adapter, LoggerDestination):
 
     @guarded
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        if self._name_goes_in_checkpoint and state.get("name"):
-            self._reporter.default_name = safe_name(state["name"])
+        self._reporter.note_checkpoint(state.get("name"), self._name_is_made_up)
 
     def fit_start(self, state: Any, logger: Any) -> None:
         step, run = state.timestamp.batch.value, self._reporter.existing_run()
-        goes_on = run is not None and run.step == step and state.load_path is None
+        goes_on = run is not None and run.step == step > 0 and state.load_path is None
+        self._reporter.begin_training(None if goes_on else step or None, goes_on)
         self._reporter.configure({"algorithms": [type(each).__name__ for each in state.algorithms]})
-        self._reporter.begin_training(None if goes_on else step or None)
         self.batch_end(state, logger)
 
     def batch_end(self, state: Any, logger: Any) -> None:
@@ -73,7 +71,7 @@ class CabooseLogger(Adapter, LoggerDestination):
 
     def eval_start(self, state: Any, logger: Any) -> None:
         self._reporter.level = Level.EPOCH if self._reporter.is_training else Level.FIT
-        self._reporter.begin_evaluation(from_checkpoint=state.timestamp.batch.value > 0)
+        self._reporter.begin_evaluation(may_exist=state.timestamp.batch.value > 0)
 
     predict_start = eval_start
 
@@ -97,6 +95,20 @@ class CabooseLogger(Adapter, LoggerDestination):
     ) -> None:
         if not self._reporter.rank:
             self.run.log_table(name, columns, rows, step, level=self._reporter.level)
+
+    @guarded
+    def log_images(
+        self,
+        images: Any,
+        name: str = "Images",
+        channels_last: bool = False,
+        step: int | None = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        if not self._reporter.rank:
+            for image in [images] if getattr(images, "ndim", 4) < 4 else images:
+                self.run.log_image(name, image, step, level=self._reporter.level)
 
     @guarded
     def close(self, state: Any, logger: Any) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import os
+import weakref
 from typing import Any
 
 import keras
@@ -11,11 +11,13 @@ import keras
 from caboose._run import Run
 from caboose._shared.records import Level
 from caboose.integrations._adapter import Adapter
-from caboose.integrations._callers import local_of_caller
+from caboose.integrations._callers import local_on_stack
 from caboose.integrations._guards import guarded, optional
 from caboose.integrations._run_choice import name_for_directory
 
 __all__ = ["CabooseCallback"]
+
+_last_trained: weakref.WeakKeyDictionary[Run, weakref.ref[Any]] = weakref.WeakKeyDictionary()
 
 
 class CabooseCallback(Adapter, keras.callbacks.Callback):
@@ -25,10 +27,7 @@ class CabooseCallback(Adapter, keras.callbacks.Callback):
     # The `*_batch_end` hooks then run on pool threads, in any order, so they change no state.
     async_safe = True
 
-    def __init__(
-        self, name: str | None = None, *, logdir: str | os.PathLike[str] | None = None, run: Run | None = None
-    ) -> None:
-        super().__init__(name, logdir=logdir, run=run)
+    def _set_up(self) -> None:
         self._in_fit = False
         self._is_first_epoch = False
         self._epoch = 0
@@ -46,7 +45,9 @@ class CabooseCallback(Adapter, keras.callbacks.Callback):
     def set_model(self, model: Any) -> None:
         super().set_model(model)
         self._in_fit = False  # a `fit` that raised had no hook to say so; its validation does not come here
-        for sibling in getattr(local_of_caller("set_model", "self"), "callbacks", ()):
+        # Keras shows a callback neither the others nor where a backup came from.
+        siblings = local_on_stack("set_model", "self", keras.callbacks.CallbackList)
+        for sibling in siblings.callbacks if siblings else ():
             if isinstance(sibling, keras.callbacks.BackupAndRestore):
                 self._reporter.default_name = name_for_directory(sibling.backup_dir, shared_logdir=True)
 
@@ -58,9 +59,6 @@ class CabooseCallback(Adapter, keras.callbacks.Callback):
         self._steps_per_execution = model.steps_per_execution
         self._batch_loss = None
         self._find_batch_loss()
-        config = {"model": model.name, "epochs": self._epochs, "steps_per_epoch": self._steps_per_epoch}
-        self._reporter.configure(config)
-        self._log_optimizer()
 
     @optional("the logging of the optimizer's config")
     def _log_optimizer(self) -> None:
@@ -73,17 +71,21 @@ class CabooseCallback(Adapter, keras.callbacks.Callback):
 
     def _begin_training(self, epoch: int) -> None:
         """Not in `on_train_begin`, which knows no `initial_epoch` and may precede a backup's restoring."""
-        run = self._reporter.existing_run()
-        # A further `fit` carries the curve on, unless it goes back to an earlier epoch.
-        if run and run.step and epoch in (0, self._next_epoch):
+        model, steps, run = self.model, self._steps_per_epoch, self._reporter.existing_run()
+        # A further `fit` of the same model carries the curve on, unless it goes back to an earlier epoch.
+        is_same_model = run is None or run not in _last_trained or _last_trained[run]() is model
+        if run and run._steps.given and is_same_model and epoch in (0, self._next_epoch):
             self._step = run.step
-            self._reporter.begin_training()
+            run = self._reporter.begin_training(goes_on=True)
         else:
-            self._step = epoch * (self._steps_per_epoch or 0) or _batches_trained(self.model.optimizer)
-            self._reporter.begin_training(self._step or None)
-        steps = self._steps_per_epoch
+            done = epoch * (steps or 0) or _batches_trained(model.optimizer)
+            run = self._reporter.begin_training(done or None)
+            self._step = done or max(run._handle.settings.counter - 1, 0)  # after `resume=True` or `fork=`
+        _last_trained[run] = weakref.ref(model)
+        self._reporter.configure({"model": model.name, "epochs": self._epochs, "steps_per_epoch": steps})
+        self._log_optimizer()
         self._total = self._step + (self._epochs - epoch) * steps if steps else None
-        self.run.progress(self._step, self._total, epoch)
+        run.progress(self._step, self._total, epoch)
 
     @guarded
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
@@ -118,13 +120,14 @@ class CabooseCallback(Adapter, keras.callbacks.Callback):
 
     @guarded
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        self._reporter.log_once(_under("running_mean", logs), self._step_after(batch + 1), Level.BATCH)
+        means = {name: value for name, value in (logs or {}).items() if not _is_by_class(value)}
+        self._reporter.log_once({"running_mean": means} if means else {}, self._step_after(batch + 1))
 
     @guarded
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self._report_step()
         self._next_epoch = epoch + 1
-        self._reporter.log_once(logs or {}, self._step, Level.EPOCH)
+        self._reporter.log_once(_results(logs), self._step, Level.EPOCH)
 
     @guarded
     def on_train_end(self, logs: Any = None) -> None:
@@ -153,7 +156,7 @@ class CabooseCallback(Adapter, keras.callbacks.Callback):
         if steps := self.params.get("steps"):
             self.run.progress(steps, steps, phase="eval")
         step = self.run.step or _batches_trained(self.model.optimizer)
-        self._reporter.log_once(_under("eval", logs), step, Level.FIT)
+        self._reporter.log_once({"eval": _results(logs)}, step, Level.FIT)
         self._reporter.flush()
 
 
@@ -192,8 +195,18 @@ class _BatchLoss:
         return (self._total - total) / (self._count - count)
 
 
-def _under(scope: str, logs: Any) -> dict[str, Any]:
-    return {f"{scope}/{name}": value for name, value in (logs or {}).items()}
+def _is_by_class(value: Any) -> bool:
+    return len(getattr(value, "shape", ())) == 1 and value.shape[0] > 1
+
+
+def _results(logs: Any) -> dict[str, Any]:
+    """A metric such as `F1Score()` has a value for each class, and each becomes a tag."""
+    return {
+        name: {str(index): each for index, each in enumerate(keras.ops.convert_to_numpy(value))}
+        if _is_by_class(value)
+        else value
+        for name, value in (logs or {}).items()
+    }
 
 
 def _batches_trained(optimizer: Any) -> int:

@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Mapping
-from functools import partial
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
 from caboose._config.run_names import generated_name
-from caboose._lifecycle.outcome import UNFINISHED_TRAINING
-from caboose._run import Run
 from caboose._shared.records import Level
 from caboose.integrations._adapter import Adapter
-from caboose.integrations._callers import local_of_caller, local_on_stack
+from caboose.integrations._callers import local_on_stack
+from caboose.integrations._experiment import Experiment
 from caboose.integrations._guards import guarded, optional
 from caboose.integrations._reporter import Reporter
-from caboose.integrations._run_choice import safe_name
-from caboose.integrations._writer_calls import add_writer_calls, release_writer
+from caboose.integrations._run_choice import has_trained
 
 # A Trainer of either package takes the other's loggers and callbacks.
 try:
@@ -37,10 +34,7 @@ _TUNED = ("lr", "learning_rate", "batch_size")
 class CabooseLogger(Adapter, Logger):
     """Logs a Trainer's metrics, hyperparameters, progress and outcome. Also a logger for Fabric."""
 
-    def __init__(
-        self, name: str | None = None, *, logdir: str | os.PathLike[str] | None = None, run: Run | None = None
-    ) -> None:
-        super().__init__(name, logdir=logdir, run=run)
+    def _set_up(self) -> None:
         self._reporter.default_name = generated_name(1)  # now, so that spawned workers share it
         self._watcher = _LoopWatcher(self._reporter)
 
@@ -58,47 +52,29 @@ class CabooseLogger(Adapter, Logger):
     def version(self) -> str | None:
         return self._reporter.run_name
 
+    @cached_property
+    def _experiment(self) -> Experiment:
+        return Experiment(self._reporter)
+
     @property
     @guarded
-    def experiment(self) -> Run | None:
-        """The run, with the calls of a `SummaryWriter` beside its own."""
+    def experiment(self) -> Experiment:
         # A logger is never handed its Trainer, but the Trainer reads this just before its `setup` hooks.
-        if trainer := local_of_caller("_call_setup_hook", "trainer"):
+        trainer = local_on_stack("_call_setup_hook", "trainer")
+        if trainer and self in trainer.loggers:
             self._watcher.join(trainer)
-            return self._reporter.run
-        run = self.run
-        add_writer_calls(run, self._reporter.is_first_rank(run))
-        vars(run)["close"] = partial(_close_unless_training, run)
-        return run
+        return self._experiment
 
     @guarded
     def log_hyperparams(
         self, params: Any, metrics: Any = None, step: int | None = None, *args: Any, **kwargs: Any
     ) -> None:
-        if trainer := local_of_caller("_log_hyperparams", "trainer"):
-            params = self._with_tuned_values(params, trainer) or params
         if params is not None:
             self._reporter.configure(params)
         if metrics is not None:
             if self._watcher.root_dir is None:  # a resume may follow, whose earlier points must stay
                 self._reporter.begin_evaluation()
             self.log_metrics(metrics if isinstance(metrics, Mapping) else {"hp_metric": metrics}, step)
-
-    @optional("the reading of tuned hyperparameters")
-    def _with_tuned_values(self, params: Mapping[str, Any], trainer: Any) -> dict[str, Any]:
-        """The Trainer passes the values that the module was made with, even after `lr_find` changed one."""
-        used = dict(params)
-        for owner in (trainer.lightning_module, trainer.datamodule):
-            attributes = {name: getattr(owner, name, None) for name in _TUNED}
-            for name, value in [*getattr(owner, "hparams", {}).items(), *attributes.items()]:
-                first = params.get(name)
-                if (
-                    name in params
-                    and isinstance(value, Real)
-                    and not (isinstance(first, Real) and value == first)
-                ):
-                    used[name] = value
-        return used
 
     @guarded
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
@@ -118,8 +94,7 @@ class CabooseLogger(Adapter, Logger):
             reporter.end_training(reporter.error_in_flight() or RuntimeError("Lightning reported a failure"))
         elif reporter.waiting_config and self._watcher.root_dir is None:
             reporter.active()  # under Fabric, nothing else may have opened it
-        if reporter.run:
-            release_writer(reporter.run)
+        self._experiment.release_writer()
         reporter.flush()
 
 
@@ -144,6 +119,8 @@ class _LoopWatcher(Callback):
         self._from_checkpoint, reporter.resume_step = False, None
         reporter.rank, reporter.world_size = trainer.global_rank, trainer.world_size
         reporter.level = Level.FIT
+        if trainer.state.fn == "fit":
+            self.steps_done = _logging_step(trainer)
         if self not in trainer.callbacks:
             trainer.callbacks.insert(0, self)  # before any callback that logs or saves
 
@@ -157,10 +134,29 @@ class _LoopWatcher(Callback):
         self._from_checkpoint = True
         saved = checkpoint.get("caboose")
         if saved and (trainer.state.fn == "fit" or self._reporter.run is None):
-            self._reporter.default_name = safe_name(saved["name"])
+            self._reporter.note_checkpoint(saved["name"], name_is_made_up=True)
             self.steps_done = saved["steps_done"]
             if trainer.state.fn == "fit" and self.steps_done:
                 self._reporter.resume_step = self.steps_done - 1  # for what `on_fit_start` may log
+
+    @guarded
+    def on_fit_start(self, trainer: Any, module: Any) -> None:
+        """The hyperparameters come next, and must not land in the attempt of an earlier fit."""
+        run, may_yet_load = self._reporter.run, trainer.strategy.restore_checkpoint_after_setup
+        if run and has_trained(run) and not may_yet_load and (self._from_checkpoint or not self.steps_done):
+            self._reporter.prepare_training()
+
+    @optional("the reading of tuned hyperparameters")
+    def _log_tuned_values(self, trainer: Any) -> None:
+        """The Trainer logs the values that the module was made with, even after `lr_find` changed one."""
+        logged = self._reporter.active()._recorder.config
+        for owner in (trainer.lightning_module, trainer.datamodule):
+            attributes = {name: getattr(owner, name, None) for name in _TUNED}
+            for name, value in [*getattr(owner, "hparams", {}).items(), *attributes.items()]:
+                first = getattr(owner, "hparams_initial", {}).get(name, value)
+                is_changed = isinstance(value, Real) and not (isinstance(first, Real) and value == first)
+                if is_changed and name in logged:
+                    self._reporter.active().update_config({name: value})
 
     @guarded
     def on_train_start(self, trainer: Any, module: Any) -> None:
@@ -168,8 +164,10 @@ class _LoopWatcher(Callback):
         self.steps_done = max(_logging_step(trainer), self.steps_done if self._from_checkpoint else 0)
         self._losses = []
         resumed = self._from_checkpoint and self.steps_done
-        self._reporter.begin_training(self.steps_done - 1 if resumed else None)
-        if resumed and (run := self._reporter.active())._enabled:
+        goes_on = self.steps_done > 0 and not resumed
+        run = self._reporter.begin_training(self.steps_done - 1 if resumed else None, goes_on)
+        self._log_tuned_values(trainer)
+        if resumed and run._enabled:
             # A module that logs at its `global_step`, as at an epoch's end, is one ahead of Lightning's logs.
             run._recorder.describe("resume", {"kept_step": self.steps_done})
         total = trainer.estimated_stepping_batches
@@ -228,6 +226,7 @@ class _LoopWatcher(Callback):
         self._batches_evaluated = 0
         if trainer.state.fn != "fit":
             self._reporter.begin_evaluation(self._from_checkpoint and self.steps_done > 0)
+            self._log_tuned_values(trainer)
 
     on_test_start = on_predict_start = on_validation_start
 
@@ -258,18 +257,6 @@ class _LoopWatcher(Callback):
         self._reporter.level = Level.EPOCH if trainer.state.fn == "fit" else Level.FIT
 
     on_test_epoch_end = on_predict_epoch_end = on_validation_epoch_end
-
-
-def _close_unless_training(run: Run, timeout: float | None = 5.0, **outcome: Any) -> bool:
-    """Callbacks close a `SummaryWriter` to flush it. In the middle of a fit, that is no failed training."""
-    is_own_call = sys._getframe(1).f_globals.get("__name__", "").startswith("caboose.")
-    if (
-        not (outcome or is_own_call)
-        and run._outcome == UNFINISHED_TRAINING
-        and local_on_stack("_run_stage", "self")
-    ):
-        return run.flush(timeout)
-    return Run.close(run, timeout, **outcome)
 
 
 def _logging_step(trainer: Any) -> int:

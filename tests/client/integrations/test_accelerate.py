@@ -14,7 +14,7 @@ TWELVE = list(range(1, 13))
 def jobs(shared_lab):
     jobs = Jobs(shared_lab, "accelerate")
     scenarios = "plain by_name two_optimizers scripts_own_run faults trials adam_resume unnamed_crash"
-    jobs.play_until_crash("two_stages", *scenarios.split())
+    jobs.play_until_crash("two_stages", "folds", "no_end", *scenarios.split())
     return jobs
 
 
@@ -45,7 +45,11 @@ def test_two_optimizers_that_step_together_count_once(jobs):
     assert jobs.progress("two-optimizers") == [(3, None)]
 
 
-def test_a_further_training_with_a_new_optimizer_loses_no_step(jobs):
+def test_each_init_trackers_with_a_new_optimizer_is_an_attempt(jobs):
+    assert jobs.attempts("folds", "loss") == [TWELVE, EIGHT, [1, 2, 3, 4]]
+
+
+def test_with_resume_a_further_training_counts_on(jobs):
     assert jobs.steps("two-stages", "loss") == EIGHT
 
 
@@ -55,8 +59,9 @@ def test_the_current_run_is_used_and_left_to_the_script(jobs):
     assert jobs.outcome("current") == ("finished", None)
 
 
-def test_a_caught_error_that_skips_end_training_is_a_failure(jobs):
-    assert jobs.outcome("caught") == ("failed", "training began and did not reach its end")
+def test_with_no_end_training_a_script_finishes_and_a_failed_trial_fails(jobs):
+    assert jobs.outcome("no-end") == ("finished", None)
+    assert jobs.outcome("crashed-trial")[0] == "failed"
 
 
 def test_end_training_in_a_finally_records_the_error(jobs):
@@ -87,10 +92,11 @@ def test_a_checkpointed_tracker_finds_its_unnamed_run_again(jobs):
     state, reason = jobs.outcome(run)
     assert state == "failed"
     assert "the loss exploded" in reason
-    jobs.play("unnamed_resume")
+    jobs.play("unnamed_resume", "branch")
     assert jobs.steps(run, "loss") == TWELVE
     assert len(jobs.steps(run, "loss", history="all")) == 15
-    assert jobs.outcome(run) == ("finished", None)
+    assert jobs.outcome(run) == jobs.outcome("child") == ("finished", None)
+    assert (jobs.api.run("child")["parent"], jobs.steps("child", "loss")) == ({"run": run, "step": 4}, EIGHT)
 
 
 def test_under_ddp_metrics_are_logged_once_and_every_rank_reports_progress(jobs):

@@ -10,7 +10,7 @@ EIGHT = list(range(1, 9))
 @pytest.fixture(scope="module")
 def jobs(shared_lab):
     jobs = Jobs(shared_lab, "cerebras")
-    jobs.play_until_crash("plain", "scripts_own_run", "faults", "unnamed_crash")
+    jobs.play_until_crash("plain", "scripts_own_run", "faults", "folds", "wrong_arguments", "unnamed_crash")
     jobs.crashed = jobs.outcome(jobs.fact("unnamed"))
     jobs.play("later_evaluation", "unnamed_resume")
     return jobs
@@ -68,6 +68,18 @@ def test_the_model_directory_names_the_run_and_a_resumed_job_finds_it(jobs):
     assert len(jobs.steps(run, "loss", history="all")) == 14
     assert jobs.progress(run) == [(12, 12)]
     assert jobs.outcome(run) == ("finished", None)
+
+
+def test_three_folds_are_three_attempts_each_with_its_own_settings(jobs):
+    assert jobs.attempts("folds", "loss") == [list(range(1, steps + 1)) for steps in (12, 8, 4)]
+    assert [jobs.config(f"folds@{fold}")["max_steps"] for fold in (1, 2, 3)] == [12, 8, 4]
+
+
+def test_a_fork_has_a_name_of_its_own_even_in_its_parents_model_directory(jobs):
+    parent, fork = jobs.fact("same-directory")
+    assert fork == f"{parent}-from-4"
+    assert jobs.steps(fork, "loss") == jobs.steps("child", "loss") == EIGHT
+    assert jobs.attempts(parent, "loss") == [EIGHT]
 
 
 def test_a_bug_in_caboose_is_reported_and_training_goes_on(jobs):

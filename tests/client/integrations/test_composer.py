@@ -1,6 +1,6 @@
 import pytest
 
-from support.framework_jobs import REDACTED_SETTINGS, Jobs
+from support.framework_jobs import REDACTED_SETTINGS, Jobs, complaints
 
 pytestmark = pytest.mark.framework
 
@@ -11,9 +11,9 @@ ACCURACY = "metrics/eval/MulticlassAccuracy"
 @pytest.fixture(scope="module")
 def jobs(shared_lab):
     jobs = Jobs(shared_lab, "composer")
-    jobs.first = jobs.play_until_crash("plain", "scripts_own_run", "faults", "unnamed_crash")
+    jobs.first = jobs.play_until_crash("plain", "scripts_own_run", "faults", "folds", "unnamed_crash")
     jobs.crashed = jobs.outcome(jobs.fact("unnamed"))
-    jobs.play("later_evaluation", "unnamed_resume")
+    jobs.start("later_evaluation", "unnamed_resume", "branch", "ctrl_c_with_no_close").finish(code=130)
     return jobs
 
 
@@ -35,8 +35,9 @@ def test_tables_text_and_tensors_arrive_and_empty_metrics_are_no_fault(jobs):
     table = {"columns": ["source", "prediction"], "rows": [["a", "b"]]}
     assert jobs.api.texts("plain", "samples") == [(4, table), (8, table)]
     assert jobs.api.texts("plain", "sample")[0] == (4, "<b>text</b>")
+    assert "pictures" in jobs.api.tags("plain")["images"]
     assert jobs.values("plain", "tensor") == [0.25, 0.25]
-    assert jobs.first.warnings == []
+    assert complaints(jobs.first) == []
 
 
 def test_a_run_that_is_closed_twice_has_finished_with_full_progress(jobs):
@@ -57,8 +58,18 @@ def test_a_caught_error_is_a_failure_and_a_later_evaluation_hides_nothing(jobs):
     assert jobs.steps("caught", LOSS) == list(range(7))
 
 
-def test_ctrl_c_that_reaches_close_is_an_interruption(jobs):
-    assert jobs.outcome("ctrl-c")[0] == "interrupted"
+def test_ctrl_c_is_an_interruption_with_or_without_close(jobs):
+    assert jobs.outcome("ctrl-c")[0] == jobs.outcome("no-close")[0] == "interrupted"
+
+
+def test_three_folds_are_three_attempts_each_with_its_own_settings(jobs):
+    assert jobs.attempts("folds", LOSS) == [list(range(steps)) for steps in (12, 8, 4)]
+    assert [jobs.config(f"folds@{fold}")["rank_zero_seed"] for fold in (1, 2, 3)] == [1, 2, 3]
+
+
+def test_a_new_run_name_forks_the_checkpoints_run(jobs):
+    assert jobs.api.run("child")["parent"] == {"run": "caught", "step": 4}
+    assert (jobs.steps("child", LOSS), jobs.api.run("caught")["attempts"]) == (list(range(8)), 1)
 
 
 def test_an_unnamed_run_is_found_again_from_its_checkpoint(jobs):

@@ -1,6 +1,6 @@
 import pytest
 
-from support.framework_jobs import Jobs
+from support.framework_jobs import Jobs, complaints
 
 pytestmark = pytest.mark.framework
 
@@ -11,7 +11,9 @@ TWELVE = list(range(1, 13))
 @pytest.fixture(scope="module")
 def jobs(shared_lab):
     jobs = Jobs(shared_lab, "keras")
-    scenarios = "plain variants evaluating_sibling further_fits scripts_own_run faults trials"
+    scenarios = (
+        "plain variants evaluating_sibling further_fits scripts_own_run faults trials folds declared by_class"
+    )
     jobs.first = jobs.play_until_crash(*scenarios.split(), "backed_up_crash")
     jobs.crashed = jobs.fact("backed-up"), jobs.outcome(jobs.fact("backed-up"))
     jobs.play("backed_up", "initial_epoch", "later_evaluation", "compiled")
@@ -24,7 +26,7 @@ def test_the_batch_loss_is_the_batchs_own_and_the_running_mean_is_named_as_one(j
     means = jobs.values("plain", "running_mean/loss")
     assert means[1] == pytest.approx((losses[0] + losses[1]) / 2)
     assert means[1] != pytest.approx(losses[1])
-    assert jobs.first.warnings == []
+    assert complaints(jobs.first) == []
 
 
 def test_steps_run_on_across_epochs_though_the_hooks_are_on_pool_threads(jobs):
@@ -99,6 +101,24 @@ def test_a_pruned_trial_is_no_failure_and_does_not_excuse_the_trial_before_it(jo
     assert jobs.fact("trials") == ["PRUNED", "FAIL", "PRUNED"]
     assert jobs.steps("pruned", "loss") == [4]
     assert [jobs.outcome(run)[0] for run in ("pruned", "crashed-trial")] == ["finished", "failed"]
+    assert jobs.outcome("asked") == jobs.outcome("pruned-in-with") == ("finished", "pruned")
+    assert not jobs.fact("optuna-is-patched")
+
+
+def test_a_new_model_for_each_fold_is_an_attempt_each(jobs):
+    assert jobs.attempts("folds", "trainer/loss") == [TWELVE, EIGHT, [1, 2, 3, 4]]
+    assert [jobs.config(f"folds@{fold}")["epochs"] for fold in (1, 2, 3)] == [3, 2, 1]
+
+
+def test_after_resume_or_fork_a_fresh_optimizer_counts_on_from_the_runs_step(jobs):
+    assert jobs.steps("resumed", "trainer/loss") == TWELVE
+    assert jobs.steps("child", "trainer/loss") == EIGHT
+    assert jobs.api.run("child")["parent"] == {"run": "parent", "step": 4}
+
+
+def test_a_metric_with_a_value_for_each_class_gets_a_tag_for_each(jobs):
+    assert [jobs.values("by-class", f"f1_score/{index}")[0] for index in range(3)] == jobs.fact("by-class")
+    assert jobs.api.run("by-class")["dropped"] == {}
 
 
 def test_a_backup_names_the_run_and_resumes_it_as_one_curve(jobs):

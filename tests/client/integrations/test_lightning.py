@@ -1,7 +1,7 @@
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from support.framework_jobs import REDACTED_SETTINGS, Jobs, free_port
+from support.framework_jobs import REDACTED_SETTINGS, Jobs, complaints, free_port
 
 pytestmark = pytest.mark.framework
 
@@ -12,7 +12,7 @@ EIGHT = list(range(8))
 def jobs(shared_lab):
     jobs = Jobs(shared_lab, "lightning")
     scenarios = "plain accumulating manual sweep scripts_own_runs faults resume_at_epoch_end later_test"
-    scenarios += " experiment without_tensorboard tuned trials closing"
+    scenarios += " experiment without_tensorboard tuned trials closing folds branches fails_early"
     jobs.first = jobs.play_until_crash(*scenarios.split(), "other_package", "fabric", "unnamed_crash")
     return jobs
 
@@ -26,7 +26,7 @@ def test_metrics_keep_lightnings_steps_and_get_their_level(jobs):
     assert jobs.steps("plain", "loss_epoch") == jobs.steps("plain", "val_loss") == [3, 7]
     levels = [jobs.level("plain", tag) for tag in ("loss_step", "loss_epoch", "val_loss", "test_loss")]
     assert levels == ["BATCH", "EPOCH", "EPOCH", "FIT"]
-    assert jobs.first.warnings == []
+    assert complaints(jobs.first) == []
 
 
 def test_position_and_loss_are_logged_unasked(jobs):
@@ -67,12 +67,13 @@ def test_checkpoints_stay_under_the_trainers_root(jobs):
 
 
 def test_the_logger_exposes_its_run_and_pickles_with_it(jobs):
-    assert jobs.fact("experiment-is-run")
+    assert jobs.fact("run-is-current")
     assert jobs.fact("unpickled-name") == "plain"
 
 
 def test_experiment_has_a_summary_writers_calls_beside_a_runs(jobs):
-    assert jobs.fact("missing-calls") == []
+    assert jobs.fact("missing-calls") == jobs.fact("added-to-run") == []
+    assert jobs.fact("unpickled-writer")
     assert jobs.api.scalars("drawing", "by-writer") == [(4, 2.0), (8, 2.0)]
     assert jobs.api.scalars("drawing", "by-run") == [(4, 3.0), (8, 3.0)]
     assert jobs.api.scalars("drawing/pair_a", "pair") == [(4, 1.0), (8, 1.0)]
@@ -105,6 +106,37 @@ def test_the_config_has_what_the_tuner_chose_and_the_curve_none_of_its_steps(job
 
 def test_a_pruned_trial_is_no_failure(jobs):
     assert (jobs.fact("trials"), jobs.outcome("pruned")[0]) == (["PRUNED"], "finished")
+
+
+def test_three_folds_are_three_attempts_each_with_its_own_settings(jobs):
+    assert jobs.attempts("folds", "loss_step") == [list(range(steps)) for steps in (12, 8, 4)]
+    configs = [jobs.config(f"folds@{fold}") for fold in (1, 2, 3)]
+    assert configs[:2] == [{"fold": 1, "width": 1}, {"fold": 2, "width": 2}]
+    assert configs[2] == {"fold": 3, "width": 3, "afterwards": True}
+    assert jobs.attempts("further", "loss_step") == [EIGHT]
+
+
+def test_another_runs_checkpoint_forks_it_under_a_new_name(jobs):
+    assert jobs.api.run("child")["parent"] == {"run": "parent", "step": 3}
+    assert jobs.steps("child", "loss_step") == EIGHT
+    assert jobs.values("child", "loss_step")[:4] == jobs.values("parent", "loss_step")[:4]
+
+
+def test_neither_a_fork_nor_fine_tuning_from_step_0_changes_the_parent(jobs):
+    assert jobs.attempts("parent", "loss_step") == [list(range(12))]
+    assert jobs.steps(jobs.fact("fine-tuned"), "loss_step") == [0, 1, 2, 3]
+
+
+def test_resume_false_starts_over_even_from_a_checkpoint(jobs):
+    assert (jobs.steps("afresh", "loss_step"), jobs.api.run("afresh")["parent"]) == ([4, 5, 6, 7], None)
+
+
+def test_a_rerun_that_fails_in_its_first_step_hides_nothing(jobs):
+    assert (jobs.outcome("fails-early")[0], jobs.steps("fails-early", "loss_step")) == ("failed", EIGHT)
+
+
+def test_nobody_is_told_to_say_what_the_framework_has_said(jobs):
+    assert "resume=" not in jobs.first.said
 
 
 def test_unnamed_fits_are_a_run_each(jobs):
@@ -191,10 +223,14 @@ def test_forked_and_spawned_workers_each_report_as_their_own_rank(jobs):
     for run in ("forked", jobs.fact("spawned")):
         assert jobs.steps(run, "loss_step") == [0, 1, 2, 3]
         assert jobs.ranks_with(run, "trainer/loss") == [0, 1]
-        assert jobs.outcome(run) == ("finished", None)
-    assert jobs.progress(jobs.fact("spawned")) == [(4, 4), (4, 4)]
-    # The script opened this one, so rank 0's report is the parent's, which does not train.
-    assert jobs.api.run("forked")["ranks"][1]["progress"]["train"]["step"] == 4
+        assert (jobs.progress(run), jobs.api.run(run)["attempts"]) == ([(4, 4), (4, 4)], 1)
+    assert jobs.outcome(jobs.fact("spawned")) == ("finished", None)
+    # The script opened this one, and has the last word on it.
+    assert (jobs.api.run("forked")["config"], jobs.values("forked", "afterwards")) == (
+        {"lr": 0.1, "width": 3},
+        [1],
+    )
+    assert jobs.outcome("forked")[0] == "interrupted"
 
 
 def test_trained_weights_are_the_same_without_the_adapter(jobs):

@@ -232,10 +232,10 @@ def test_a_process_that_lives_on_after_an_adapters_training_is_not_stalled_until
     daemon = lab.serve("--stall-after", "1")
     trainer = lab.start(
         """
-        from caboose.integrations._run_choice import RunChoice
-        adapter = RunChoice(name="r")
-        run = adapter.open()
-        adapter.training_began(); run.progress(9); adapter.training_ended()
+        from caboose.integrations._reporter import Reporter
+        adapter = Reporter(name="r")
+        run = adapter.begin_training()
+        run.progress(9); adapter.end_training()
         run.progress(1, phase="test")
         run.flush(60); time.sleep(4); tell(); wait()
         run.progress(10); wait()

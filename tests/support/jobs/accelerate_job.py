@@ -70,9 +70,26 @@ def two_optimizers():
     job.accelerator.end_training()
 
 
+def folds():
+    tracker, kept = CabooseTracker("folds"), []
+    for epochs in (3, 2, 1):
+        kept.append(Job(tracker).train(epochs))
+
+
 def two_stages():
-    first = Job(tracker := CabooseTracker("two-stages")).train(1)
+    first = Job(tracker := CabooseTracker("two-stages", resume=True)).train(1)
     assert Job(tracker).train(1).optimizer is not first.optimizer
+
+
+def no_end():
+    Job(CabooseTracker("no-end")).epoch()
+
+
+def branch():
+    job = Job(tracker := CabooseTracker("child"))
+    job.accelerator.register_for_checkpointing(tracker)
+    job.accelerator.load_state("saved")
+    job.epoch()  # and the process ends with no `end_training`
 
 
 def scripts_own_run():
@@ -83,8 +100,6 @@ def scripts_own_run():
 
 
 def faults():
-    with caught(RuntimeError):
-        Job(CabooseTracker("caught")).epoch(crash_after=2)
     with caught(RuntimeError):
         job = Job(CabooseTracker("finally"))
         try:
@@ -106,6 +121,7 @@ def trials():
         prune(trial)
         job.train()
 
+    search(lambda trial: Job(CabooseTracker("crashed-trial")).epoch(crash_after=2))
     search(pruned)
 
 

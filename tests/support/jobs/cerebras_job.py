@@ -56,6 +56,24 @@ def faults():
         gc.collect()
 
 
+def folds():
+    logger = CabooseLogger("folds")
+    for steps in (12, 8, 4):
+        Trainer("model", logger, max_steps=steps).fit()
+    Trainer("model", CabooseLogger("child", fork=("plain", 4))).fit(checkpoint_step=4)
+    Trainer("twice", logger := CabooseLogger()).fit()
+    Trainer("twice", fork := CabooseLogger(fork=(logger.run.name, 4))).fit(checkpoint_step=4)
+    note("same-directory", [logger.run.name, fork.run.name])
+
+
+def wrong_arguments():
+    for wrong in {"resume": "yes"}, {"fork": "t5"}, {"name": "t5", "fork": ("t5", 3)}:
+        with caught(ValueError):
+            CabooseLogger(**wrong)
+    with caught(ValueError):
+        CabooseLogger(run=caboose.current(), resume=True)
+
+
 def unnamed_crash():
     trainer = Trainer("out", logger := CabooseLogger(), on_step=raising(RuntimeError("the loss exploded")))
     note("unnamed", logger.run.name)

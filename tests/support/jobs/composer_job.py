@@ -32,6 +32,7 @@ class Watch(Callback):
 
     def eval_end(self, state, logger):
         logger.log_table(["source", "prediction"], [["a", "b"]], name="samples")
+        logger.log_images(torch.zeros(2, 3, 4, 4), name="pictures")
         logger.log_metrics({})
         logger.log_metrics({"tensor": torch.tensor(0.25), "sample": "<b>text</b>"})
 
@@ -96,6 +97,22 @@ def faults():
         (trainer := trainer_with(CabooseLogger(run=run))).fit()
         trainer.close()
     note("broken-steps", trainer.state.timestamp.batch.value)
+
+
+def folds():
+    logger = CabooseLogger("folds")
+    for fold in (1, 2, 3):
+        trainer = trainer_with(logger, max_duration=f"{4 - fold}ep", seed=fold)
+        trainer.fit()
+        trainer.close()
+
+
+def branch():
+    trainer_with(CabooseLogger(), run_name="child", load_path="kept/latest-rank0.pt").fit()
+
+
+def ctrl_c_with_no_close():
+    trainer_with(CabooseLogger("no-close"), Watch(lambda: signal.raise_signal(signal.SIGINT))).fit()
 
 
 def unnamed_crash():

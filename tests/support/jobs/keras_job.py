@@ -110,6 +110,28 @@ def further_fits():
     note("sweep", [callback.run.name for callback in callbacks])
 
 
+def folds():
+    callback = CabooseCallback("folds")
+    for epochs in (3, 2, 1):
+        fit(build(), callback, epochs=epochs)
+
+
+def declared():
+    fit(build(), callback := CabooseCallback("parent"))
+    callback.run.close(60)
+    fit(build(), CabooseCallback("child", fork=("parent", 4)), epochs=1)
+    fit(build(), CabooseCallback("resumed"))
+    fit(build(), CabooseCallback("resumed", resume=True), epochs=1)
+
+
+def by_class():
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(3, "softmax")])
+    model.compile("sgd", "categorical_crossentropy", metrics=[keras.metrics.F1Score()])
+    labels, callbacks = np.eye(3, dtype="float32")[X.argmax(1)], [CabooseCallback("by-class")]
+    history = model.fit(X, labels, batch_size=4, callbacks=callbacks, verbose=0).history
+    note("by-class", keras.ops.convert_to_numpy(history["f1_score"][0]).tolist())
+
+
 def scripts_own_run():
     with caboose.init("current"):
         fit(build(), CabooseCallback())
@@ -127,12 +149,25 @@ def faults():
 
 
 def trials():
-    def pruned(trial):
-        pruning = keras.callbacks.LambdaCallback(on_epoch_end=lambda *args: prune(trial))
-        fit(build(), CabooseCallback("pruned"), pruning)
+    import optuna
 
+    def pruned(trial, name="pruned"):
+        pruning = keras.callbacks.LambdaCallback(on_epoch_end=lambda *args: prune(trial))
+        fit(build(), CabooseCallback(name), pruning)
+
+    def in_own_run(trial):
+        with caboose.init("pruned-in-with"):
+            pruned(trial, None)
+
+    search(in_own_run)
+    study = optuna.create_study(pruner=optuna.pruners.ThresholdPruner(upper=-1))
+    trial = study.ask()
+    with caught(optuna.TrialPruned):
+        pruned(trial, "asked")
+    study.tell(trial, state=optuna.trial.TrialState.PRUNED)
     crashing = CabooseCallback("crashed-trial")
     search(pruned, lambda trial: fit(build(), crashing, Crash()), prune)
+    note("optuna-is-patched", "__init__" in vars(optuna.TrialPruned))
 
 
 def backed_up(*others):

@@ -77,7 +77,7 @@ def plain():
     note("checkpoint", os.path.relpath(trainer.checkpoint_callback.best_model_path))
     trainer.test(model, loader(3), verbose=False)
     logger.log_metrics(metrics={"sample": "<b>text</b>"}, step=7)
-    note("experiment-is-run", logger.experiment is logger.run is caboose.current())
+    note("run-is-current", logger.run is caboose.current())
     note("unpickled-name", pickle.loads(pickle.dumps(logger)).run.name)
     fit(False, model := Model())
     note("unlogged-weights", weights_of(model))
@@ -122,6 +122,10 @@ def experiment():
 
     calls = [name for name in dir(SummaryWriter) if not name.startswith("_")]
     note("missing-calls", [name for name in calls if not hasattr(logger.experiment, name)])
+    note("added-to-run", [name for name in vars(logger.run) if not name.startswith("_")])
+    note(
+        "unpickled-writer", pickle.loads(pickle.dumps(logger)).experiment.log_dir == logger.experiment.log_dir
+    )
     CabooseLogger("hparams-alone").log_hyperparams({"layers": [1, 2]}, 0.5)
 
 
@@ -159,6 +163,39 @@ def tuned():
 
 def trials():
     search(lambda trial: fit(CabooseLogger("pruned"), Model(fault=lambda: prune(trial))))
+
+
+def folds():
+    logger = CabooseLogger("folds")
+    for fold in (1, 2, 3):
+        logger.log_hyperparams({"fold": fold})
+        fit(logger, Model(width=fold), max_epochs=4 - fold)
+    logger.log_hyperparams({"afterwards": True})
+    trainer = fit(CabooseLogger("further"), model := Model(), max_epochs=1)
+    trainer.fit_loop.max_epochs = 2
+    trainer.fit(model, loader())
+
+
+def branches():
+    saver = pl.callbacks.ModelCheckpoint("parent", "{epoch}", save_top_k=-1)
+    fit(CabooseLogger("parent"), callbacks=[saver], max_epochs=3)
+    fit(CabooseLogger("child"), ckpt_path="parent/epoch=0.ckpt")
+    trainer = trainer_with(logger := CabooseLogger(), max_epochs=1)
+    trainer.validate(model := Model(), loader(), ckpt_path="parent/epoch=2.ckpt", verbose=False)
+    trainer_with(logger, max_epochs=1).fit(model, loader())
+    note("fine-tuned", logger.run.name)
+    fit(CabooseLogger("afresh"), max_epochs=1)
+    fit(CabooseLogger("afresh", resume=False), ckpt_path="parent/epoch=0.ckpt")
+
+
+def fails_early():
+    class OutOfMemory(Model):
+        def training_step(self, batch, index):
+            crash()
+
+    fit(CabooseLogger("fails-early"))
+    with caught(RuntimeError):
+        fit(CabooseLogger("fails-early"), OutOfMemory())
 
 
 def sweep():
@@ -253,8 +290,10 @@ def closing():
 
 
 def forked():
-    caboose.init("forked", config={"lr": 0.1})
+    run = caboose.init("forked", config={"lr": 0.1})
     fit(CabooseLogger(), devices=2, strategy="ddp_fork")
+    run.log({"afterwards": 1.0}, step=3)
+    run.close(state="interrupted")
 
 
 def spawned():

@@ -1,6 +1,7 @@
 """Ray Train jobs on one local cluster. Run in a network namespace that has only loopback."""
 
 import json
+import os
 import sys
 import time
 
@@ -16,7 +17,7 @@ STORAGE, SCRATCH = sys.argv[1:]
 def with_init():
     import caboose
 
-    run = caboose.init()
+    run = caboose.init(logdir=os.path.abspath("runs"))  # in the scratch directory, as a framework's may be
     for step in range(3):
         run.log({"rank": ray.train.get_context().get_world_rank()}, step=step)
 

@@ -16,7 +16,7 @@ from caboose._config.settings import _whole_number
 from caboose._shared.guard import warn_once
 from caboose._shared.numbers import to_float
 from caboose.integrations._guards import guarded, optional
-from caboose.integrations.transformers._config import log_config
+from caboose.integrations.transformers._config import batch_size_of, log_config
 from caboose.integrations.transformers._decoding import tokenizer_for
 from caboose.integrations.transformers._forward_hook import ForwardHook
 from caboose.integrations.transformers._loss_terms import router_weight_of, weights_of
@@ -28,6 +28,8 @@ from caboose.integrations.transformers._trainer_run import TrainerRun
 from caboose.integrations.transformers._trl import Completions, method_of
 
 _LIVE = ("_trainer_run", "_hook", "_run", "_losses", "_predictions", "_samples", "_evaluated", "_completions")
+# What `report_to` has added to the latest Trainer, and that Trainer's first state.
+_added_by_name: list[weakref.ref[Any]] = []
 
 
 class CabooseCallback(TrainerCallback):
@@ -37,6 +39,7 @@ class CabooseCallback(TrainerCallback):
         name: For a new run. By default `CABOOSE_RUN`, `run_name`, or one made from `output_dir`.
         logdir: For a new run. By default `CABOOSE_LOGDIR`, or `runs` in `output_dir`.
         run: Where to log instead. By default the current run, if there is one.
+        resume, fork: For a new run, as in `caboose.init`. By default the Trainer says how it begins.
         losses: The output keys that are loss components, or a mapping from each to its weight in the
             loss (None for one that is no summand). By default they are found.
         samples: Rows in `train/predictions` and `eval/samples`. 0 turns both off.
@@ -44,18 +47,22 @@ class CabooseCallback(TrainerCallback):
         max_new_tokens: The most that is generated for one sample.
     """
 
+    _gives_way = False  # to another on the same Trainer, since two would log every point twice
+
     def __init__(
         self,
         name: str | None = None,
         *,
         logdir: str | os.PathLike[str] | None = None,
         run: Run | None = None,
+        resume: bool | None = None,
+        fork: tuple[str, int] | None = None,
         losses: Iterable[str] | Mapping[str, float | None] | None = None,
         samples: int = 4,
         samples_every: int = 1,
         max_new_tokens: int = 64,
     ) -> None:
-        self._choice = run, name, logdir
+        self._choice = run, name, logdir, resume, fork
         self._weights = weights_of(losses)
         self._sample_count = _whole_number("samples", samples, 0)
         self._samples_every = _whole_number("samples_every", samples_every, 1)
@@ -116,16 +123,16 @@ class CabooseCallback(TrainerCallback):
         self._samples = {}
         self._predictions = self._evaluated = None
 
-    def _log_to(self, run: Run, args: Any, state: Any, model: Any) -> Run:
+    def _log_to(self, run: Run, args: Any, state: Any, model: Any, batch_size: int = 0) -> Run:
         self._run = run
         # An evaluation that attaches to a trained run must not pass its arguments off as that run's.
         if self._is_first_rank and run._handle.settings.is_trainer:
-            self._log_config(run, args, state, model)
+            self._log_config(run, args, state, model, batch_size)
         return run
 
     @optional("the logging of the Trainer's config")
-    def _log_config(self, run: Run, args: Any, state: Any, model: Any) -> None:
-        log_config(run, args, state, model)
+    def _log_config(self, run: Run, args: Any, state: Any, model: Any, batch_size: int) -> None:
+        log_config(run, args, state, model, batch_size)
 
     def _opened(self, args: Any, state: Any, model: Any) -> Run:
         if self._run is None:
@@ -142,6 +149,12 @@ class CabooseCallback(TrainerCallback):
 
     @guarded
     def on_init_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if self._gives_way:  # Trainer puts it before the callbacks that it was given
+            _added_by_name[:] = weakref.ref(self), weakref.ref(state)
+        elif _added_by_name and _added_by_name[1]() is state and (other := _added_by_name[0]()):
+            _added_by_name.clear()
+            vars(other).clear()
+            other.__class__ = TrainerCallback  # a callback cannot take another off the Trainer's list
         # No event comes before the first batch of `evaluate()`, so the hook must be there already.
         self._run = None
         self._watch(args, kwargs["model"])
@@ -150,9 +163,10 @@ class CabooseCallback(TrainerCallback):
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         model = kwargs["model"]
         self._watch(args, model)
-        run = self._trainer_run.begin_training(args, state)
+        batch_size = batch_size_of(state, kwargs.get("train_dataloader"))
+        run = self._trainer_run.begin_training(args, state, batch_size)
         run.progress(state.global_step, state.max_steps, state.epoch)
-        self._log_to(run, args, state, model)
+        self._log_to(run, args, state, model, batch_size)
         # TRL's other methods do not train on the next token, and its SFT often makes no logits.
         if (method := method_of(args)) in (None, "SFT") and (
             tokenizer := self._tokenizer(run, kwargs)

@@ -9,22 +9,21 @@ from typing import Any
 from caboose import Level, Run
 from caboose._recording.values import to_json
 from caboose._shared.redaction import redact
-from caboose.integrations._callers import local_on_stack
 
 _DEPTH = 16
 
 
-def batch_size_of(state: Any) -> int | None:
+def batch_size_of(state: Any, loader: Any) -> int:
     """The size that Trainer is about to train with. After a resume, `state` has the checkpoint's."""
-    size: int | None = local_on_stack("_inner_training_loop", "batch_size") or state.train_batch_size
-    return size
+    batches = getattr(loader, "batch_sampler", None) if state.global_step else None
+    return int(getattr(batches, "batch_size", None) or state.train_batch_size or 0)
 
 
-def log_config(run: Run, args: Any, state: Any, model: Any) -> None:
+def log_config(run: Run, args: Any, state: Any, model: Any, batch_size: int) -> None:
     step = state.global_step
     arguments = redact(to_json(args.to_dict(), _DEPTH))
-    if args.auto_find_batch_size and (size := batch_size_of(state)):
-        arguments["per_device_train_batch_size"] = size // max(args.n_gpu, 1)
+    if args.auto_find_batch_size and batch_size:
+        arguments["per_device_train_batch_size"] = batch_size // max(args.n_gpu, 1)
     run.update_config(arguments)
     run.log_text("args", json.dumps(arguments, indent=2), step, level=Level.FIT)
     config: Any = getattr(model, "config", None)

@@ -14,7 +14,7 @@ from caboose import Level, Run
 from caboose._shared.guard import warn_once
 from caboose.integrations._guards import optional
 from caboose.integrations.transformers._decoding import COLUMNS, IGNORED, decode, is_seq2seq
-from caboose.integrations.transformers._side_effects import evaluation_mode, with_own_generators
+from caboose.integrations.transformers._side_effects import evaluation_mode
 
 _PREFERENCE = ("prompt", "chosen", "rejected")
 
@@ -69,16 +69,15 @@ class Samples:
             # Every rank would have to generate in step, and an error on one would hang the rest.
             warn_once("sharded samples", f"{self._tag} is skipped, as the model is sharded over the ranks")
             return
-        with evaluation_mode(model, device):
+        with evaluation_mode(model, device, loader):
             examples = _first_examples(loader.dataset, self._count)
             if pairs := [pair for example in examples if (pair := _preference_of(example))]:
                 texts = ([*pair, self._answer(model, pair[0], device)] for pair in pairs)
                 rows = [[decode(tokenizer, ids) for ids in row] for row in texts]
                 run.log_table(self._tag, [*_PREFERENCE, "prediction"], rows, step, level=Level.EPOCH)
                 return
-            collate = with_own_generators(loader.collate_fn)
             # One at a time, so that the side on which the collator pads does not matter.
-            batches = (collate([example]) for example in examples)
+            batches = (loader.collate_fn([example]) for example in examples)
             rows = [[decode(tokenizer, ids) for ids in self._row(model, batch, device)] for batch in batches]
             run.log_table(self._tag, COLUMNS, rows, step, level=Level.EPOCH)
 

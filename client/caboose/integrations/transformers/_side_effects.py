@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import contextlib
-import copy
+import functools
 import inspect
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy
 import torch
 
-_GENERATORS = (random.Random, numpy.random.Generator, numpy.random.RandomState, torch.Generator)
+_DEPTH = 4  # enough for a subset of a dataset whose transform is a closure
 
 
 @contextlib.contextmanager
-def evaluation_mode(model: Any, device: Any) -> Iterator[None]:
+def evaluation_mode(model: Any, device: Any, loader: Any) -> Iterator[None]:
     """Evaluation mode with no gradients; then each module's mode and the random generators are as before."""
     modes = [(module, module.training) for module in model.modules()]
-    python_state, numpy_state = random.getstate(), numpy.random.get_state()
+    resets: list[Callable[[], object]] = [
+        functools.partial(random.setstate, random.getstate()),
+        functools.partial(numpy.random.set_state, numpy.random.get_state()),
+        *_generator_resets(loader.dataset, _DEPTH),
+        *_generator_resets(loader.collate_fn, _DEPTH),
+    ]
     accelerator = (
         {"devices": []} if device.type == "cpu" else {"devices": [device], "device_type": device.type}
     )
@@ -28,20 +33,31 @@ def evaluation_mode(model: Any, device: Any) -> Iterator[None]:
             model.eval()
             yield
     finally:
-        random.setstate(python_state)
-        numpy.random.set_state(numpy_state)
+        for reset in resets:
+            reset()
         for module, training in modes:
             module.training = training
 
 
-def with_own_generators(collator: Any) -> Any:
-    """Training shares the collator, which may draw from a generator of its own."""
-    if inspect.isroutine(collator) or not hasattr(collator, "__dict__"):
-        return collator
-    twin = copy.copy(collator)
-    for name, value in vars(collator).items():
-        if isinstance(value, _GENERATORS):
-            vars(twin)[name] = copy.deepcopy(value)
-        elif name == "data_collator":  # inside Trainer's wrapper that removes unused columns
-            vars(twin)[name] = with_own_generators(value)
-    return twin
+def _generator_resets(owner: Any, depth: int) -> Iterator[Callable[[], object]]:
+    """For the random generators that a dataset or a collator holds, and may share with training."""
+    if isinstance(owner, (torch.Generator, numpy.random.RandomState)):
+        yield functools.partial(owner.set_state, owner.get_state())
+    elif isinstance(owner, numpy.random.Generator):
+        yield functools.partial(setattr, owner.bit_generator, "state", owner.bit_generator.state)
+    elif type(owner) is random.Random:
+        yield functools.partial(owner.setstate, owner.getstate())
+    elif depth and not inspect.ismodule(owner):
+        for member in _members(owner):
+            yield from _generator_resets(member, depth - 1)
+
+
+def _members(owner: Any) -> list[Any]:
+    if inspect.isfunction(owner):
+        variables = inspect.getclosurevars(owner)
+        return [*variables.nonlocals.values(), *variables.globals.values()]
+    if inspect.ismethod(owner):
+        return [owner.__self__]
+    if isinstance(owner, functools.partial):
+        return [owner.func, *owner.args, *owner.keywords.values()]
+    return [] if isinstance(owner, type) else list(getattr(owner, "__dict__", {}).values())

@@ -36,6 +36,7 @@ class Completions:
     @optional("the table of completions")
     def record(self, run: Run, step: int, evaluation: str | None) -> None:
         """Call it while the trainer logs. `evaluation` is the scope of the one that has just ended."""
+        # No callback is handed the trainer, which writes its own table only later and only on request.
         kept = getattr(local_on_stack("log", "self"), "_logs", None)
         self.is_online = isinstance(kept, dict) and "completion" in kept
         if not (kept and self.is_online and kept["completion"]):

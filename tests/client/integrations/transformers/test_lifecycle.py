@@ -118,10 +118,14 @@ def test_each_trial_of_a_search_has_its_own_run_and_its_new_model_is_watched(api
         assert steps(api, name, "train/loss/ce_loss", history="all") == [2, 4, 6, 8]
 
 
-def test_a_second_trainer_on_a_given_run_warns_that_it_hides_the_first(runs, api):
-    assert steps(api, "one_run_for_two") == [2, 4]
-    [warning] = runs["one_run_for_two"].warnings
-    assert "hides the first" in warning
+def test_a_second_trainer_on_a_given_run_is_another_attempt(api):
+    assert (steps(api, "one_run_for_two@1"), steps(api, "one_run_for_two")) == ([2, 4, 6, 8], [2, 4])
+
+
+def test_another_runs_checkpoint_forks_it_and_leaves_it_as_it_was(api):
+    assert api.await_state("branch", "finished")["parent"] == {"run": "trunk", "step": 4}
+    assert (steps(api, "branch"), steps(api, "trunk")) == ([2, 4, 6], [2, 4, 6, 8])
+    assert api.run("trunk")["config"]["learning_rate"] == 0.02
 
 
 def test_the_current_run_is_used_and_keeps_its_config(api):
@@ -176,6 +180,12 @@ def test_a_retry_with_smaller_batches_is_no_failure_and_the_config_has_the_size_
     assert api.scalars("smaller_batches", "train/loss")[0][0] == 2
     assert not [tag for tag in api.tags("smaller_batches")["text"] if tag.startswith("alerts/")]
     assert runs["smaller_batches"].warnings == []
+
+
+def test_after_a_resume_too_the_config_has_the_batch_size_used(runs, api):
+    run = api.await_state("smaller_after_resume", "finished")
+    assert run["config"]["per_device_train_batch_size"] == runs["smaller_after_resume"].result < 4
+    assert run["attempts"] == 2
 
 
 def test_a_fresh_trainer_under_the_same_name_shows_none_of_the_earlier_results(api):

@@ -63,6 +63,14 @@ def resumed(name):
 
 
 @scenario
+def branch(name):
+    parent = arguments("trunk", save_strategy="steps", save_steps=4)
+    trainer(parent).train()
+    checkpoint = f"{parent.output_dir}/checkpoint-4"
+    trainer(arguments(name, max_steps=6, learning_rate=0.5)).train(resume_from_checkpoint=checkpoint)
+
+
+@scenario
 def evaluated_later(name):
     trainer(arguments(name)).train()
     trainer(arguments("in between", max_steps=1)).train()
@@ -257,6 +265,22 @@ def smaller_batches(name):
     made = trainer(args, callbacks=[CabooseCallback(), Memory()])
     made.train()
     return made.state.train_batch_size
+
+
+@scenario
+def smaller_after_resume(name):
+    class Memory(TrainerCallback):
+        def on_step_begin(self, args, state, control, train_dataloader, **kwargs):
+            if train_dataloader.batch_sampler.batch_size == 4:
+                raise RuntimeError("CUDA out of memory.")
+
+    args = arguments(
+        name, auto_find_batch_size=True, per_device_train_batch_size=4, save_strategy="steps", save_steps=2
+    )
+    trainer(args).train()
+    made = trainer(args, callbacks=[CabooseCallback(), Memory()])
+    made.train(resume_from_checkpoint=f"{args.output_dir}/checkpoint-2")
+    return made._train_batch_size
 
 
 @scenario

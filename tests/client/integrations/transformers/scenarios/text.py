@@ -157,14 +157,16 @@ def tokenizer_raises(name):
 
 
 class NoisyCollator:
-    """Draws from every shared generator, and from one of its own."""
+    """Draws from every shared generator, and from its own and a closure's."""
 
     def __init__(self):
         self.pad, self.generator = DataCollatorForSeq2Seq(tokenizer()), torch.Generator().manual_seed(0)
+        hidden = numpy.random.default_rng(0)
+        self.draw = lambda: int(hidden.integers(13))
 
     def __call__(self, rows):
         batch = self.pad(rows)
-        own = torch.randint(13, (), generator=self.generator)
+        own = torch.randint(13, (), generator=self.generator) + self.draw()
         draws = own + torch.randint(13, ()) + random.randrange(13) + numpy.random.randint(13)
         batch["input_ids"][:, 0] = 3 + draws % 13
         return batch
