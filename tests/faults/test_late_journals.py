@@ -126,9 +126,7 @@ def test_the_resumed_curve_stays_in_tensorboard(readers, started, name):
 def test_the_api_reads_the_late_records_by_the_usual_rules(story, run):
     daemon, _ = story
     late = [(step, 1) for step in range(1, 151)]
-    # An `init` that resumes nothing while the owner lives is a helper, and hides nothing.
-    shown = late if run == "live_sender-None" else late[:100]
-    assert daemon.scalars(run, "loss") == sorted(shown + RESUMED_CURVE)
+    assert daemon.scalars(run, "loss") == late[:100] + RESUMED_CURVE
     assert daemon.scalars(run, "loss", history="all") == sorted(late + RESUMED_CURVE)
     assert daemon.texts(run, "sample")[0] == (90, "first")
     assert (daemon.run(run)["state"], daemon.run(run)["dropped"]) == ("finished", {})
