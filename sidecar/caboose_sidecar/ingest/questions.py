@@ -6,6 +6,7 @@ import contextlib
 import sqlite3
 import threading
 import time
+import traceback
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
@@ -45,7 +46,11 @@ class Questions:
         while True:
             with self._lock:
                 askers, self._askers[key] = self._askers[key], []
-            began, answer = time.monotonic(), answer_to(question, self._index)
+            began, answer = time.monotonic(), None
+            try:
+                answer = answer_to(question, self._index)
+            except Exception:  # a bug, for which nobody must wait for ever
+                traceback.print_exc()
             for then in askers:
                 then(answer)
             with self._lock:

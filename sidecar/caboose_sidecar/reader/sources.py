@@ -8,13 +8,14 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from http import HTTPStatus
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
 
 from caboose._shared import places
 from caboose_sidecar.discovery import requests
+from caboose_sidecar.discovery.left_journals import deliver_left_journals
 from caboose_sidecar.errors import Refusal
 from caboose_sidecar.index.database import Index
 from caboose_sidecar.index.series_ids import Kind
@@ -24,6 +25,8 @@ from caboose_sidecar.query.matching import matching
 from caboose_sidecar.query.series import Series
 from caboose_sidecar.query.states import Liveness
 from caboose_sidecar.query.visibility import Selection
+
+T = TypeVar("T")
 
 
 class Part(NamedTuple):
@@ -44,10 +47,12 @@ def _objects(values: Sequence[Any]) -> Any:
 
 class LogDirectory:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        if not os.path.isdir(logdir := places.real_path(path)):
-            raise FileNotFoundError(f"there is no log directory {logdir}")
         cache = os.environ.get("CABOOSE_CACHE_DIR", "").strip() or f"{places.state_directory()}/cache"
-        self._index = Index(logdir, places.real_path(cache))
+        self._index = Index(logdir := places.real_path(path), places.real_path(cache))
+        self._spool = places.real_path(os.environ.get("CABOOSE_SPOOL", "").strip() or places.default_spool())
+        deliver_left_journals(self._index, self._spool)
+        if not os.path.isdir(logdir):
+            raise FileNotFoundError(f"there is no log directory {logdir}")
         self._list_runs = partial(listed_runs.list_runs, self._index, Liveness(), False)
 
     def runs(self, globs: Sequence[str], summary: Sequence[str]) -> list[dict[str, Any]]:
@@ -68,12 +73,16 @@ class LogDirectory:
 
     def _answer(self, read: Callable[[], object]) -> list[dict[str, Any]]:
         try:
-            return list(msgspec.json.decode(msgspec.json.encode(self._index.repairing(read))))
+            return list(msgspec.json.decode(msgspec.json.encode(self._read(read))))
         except NotFound as error:
             raise ValueError(str(error)) from None
 
     def parts(self, kind: Kind, runs: Sequence[str], tags: Sequence[str], hidden_too: bool) -> list[Part]:
-        return self._index.repairing(lambda: list(self._parts(kind, runs, tags, hidden_too)))
+        return self._read(lambda: list(self._parts(kind, runs, tags, hidden_too)))
+
+    def _read(self, read: Callable[[], T]) -> T:
+        deliver_left_journals(self._index, self._spool)
+        return self._index.repairing(read)
 
     def _parts(
         self, kind: Kind, runs: Sequence[str], tags: Sequence[str], hidden_too: bool

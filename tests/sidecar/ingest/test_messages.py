@@ -7,7 +7,7 @@ import zmq
 from msgspec import json, structs
 
 from caboose._shared.protocol import VERSION, Ack, Message, StreamInfo
-from caboose._shared.records import Level, Role, checksummed, template_of
+from caboose._shared.records import Level, Parent, Role, checksummed, template_of
 from caboose_sidecar.ingest.directory_worker import SILENT_SECONDS
 
 STREAM = StreamInfo("0123456789abcdef", "r", 0, 1, Role.TRAINER, 1, "elsewhere")
@@ -62,6 +62,11 @@ def test_a_wrong_run_name_is_refused_and_writes_nothing(shared_lab, socket, name
         in ask(socket, point(1), stream=structs.replace(STREAM, id="f" * 16, run=name)).error
     )
     assert not (shared_lab.root / "outside").exists() and not (shared_lab.logdir / "a").exists()
+
+
+@pytest.mark.parametrize("parent", [Parent("../outside", 1), Parent("r", 1 << 63)])
+def test_a_wrong_parent_is_refused(socket, parent):
+    assert "parent" in ask(socket, point(1), stream=structs.replace(STREAM, id="d" * 16, parent=parent)).error
 
 
 def test_nonsense_is_counted_and_the_daemon_goes_on(daemon, socket):

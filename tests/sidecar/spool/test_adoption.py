@@ -29,7 +29,7 @@ def exported(lab):
     return [(row["step"], row["value"]) for row in rows]
 
 
-@pytest.mark.parametrize("by", ["daemon", "sync", "reading"])
+@pytest.mark.parametrize("by", ["daemon", "sync", "a command", "Reader"])
 def test_when_trainer_and_daemon_are_both_killed_the_rest_is_delivered_once(lab, by):
     daemon = lab.serve("--address", lab.address)
     trainer = lab.start(LOG_AND_DIE, {"CABOOSE_ADDRESS": lab.address, "FLUSH": 1})
@@ -38,7 +38,11 @@ def test_when_trainer_and_daemon_are_both_killed_the_rest_is_delivered_once(lab,
     trainer.finish(KILLED)
     assert len(lab.journals()) == 1
 
-    if by == "reading":
+    if by == "Reader":
+        lab.train(
+            'from caboose_sidecar import Reader; assert list(Reader("runs").runs()["state"]) == ["killed"]'
+        )
+    if by == "a command":
         assert json.loads(lab.cli("show", "r", "--json").output)["state"] == "killed"
         assert lab.journals() == [] and lab.daemon_info() is None
     if by == "sync":
