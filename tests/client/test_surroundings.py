@@ -45,6 +45,13 @@ def test_a_trainer_with_green_threads_logs_and_is_heard_while_it_computes(lab, l
     assert api.scalars("r", "x") == [(1, 1), (2, 2)] and api.run("r")["state"] == "finished"
 
 
+@pytest.mark.framework
+@pytest.mark.parametrize("library", PATCHES)
+def test_the_exit_status_of_a_trainer_with_green_threads_is_seen(train, daemon, name, library):
+    train(f"{PATCHES[library]}; caboose.init(); sys.exit(5)", code=5)
+    assert "status 5" in daemon.run(name)["reason"]
+
+
 def test_wrong_optional_settings_cost_a_warning_each_and_no_records(lab):
     (lab.root / "file").touch()
     wrong = {

@@ -11,8 +11,8 @@ import contextlib
 import ctypes
 import functools
 import os
+import posix  # gevent and eventlet replace these calls in `os` with ones that need an event loop
 import signal
-import subprocess
 import sys
 import time
 
@@ -70,7 +70,7 @@ class LateGoodbyes:
         # The reading end stays open here too, so that no write can raise SIGPIPE.
         (reader, self._writer), (done_reader, done_writer) = os.pipe(), os.pipe()
         _start_process(reader, done_writer)
-        os.close(done_writer)
+        posix.close(done_writer)
         libc.fdopen.restype = ctypes.c_void_p
         status = ctypes.c_void_p(libc.fdopen(self._writer, b"w"))
         # These run in the opposite order. The read returns when the other process has ended.
@@ -96,18 +96,24 @@ def _start_process(stdin: int, stdout: int) -> None:
     if getattr(sys, "frozen", False):
         raise OSError("there is no Python to start")
     packages = (sys.modules[name].__path__[0] for name in ("caboose", "msgspec", "zmq"))
+    for lock in list(spool.held_locks):
+        if not lock.closed:
+            os.set_inheritable(lock.fileno(), True)
     handler = signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # the trainer's is not for this child
     try:
-        subprocess.run(
+        pid = posix.posix_spawn(
+            sys.executable,
             [sys.executable, "-S", "-c", _BOOT, *map(os.path.dirname, packages)],
-            stdin=stdin,
-            stdout=stdout,
-            stderr=subprocess.DEVNULL,
-            pass_fds=[lock.fileno() for lock in list(spool.held_locks) if not lock.closed],
-            start_new_session=True,
-            timeout=_WAIT_SECONDS,
-            check=True,
+            os.environ,
+            file_actions=[
+                (os.POSIX_SPAWN_DUP2, stdin, 0),
+                (os.POSIX_SPAWN_DUP2, stdout, 1),
+                (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
+            ],
+            setpgroup=0,
         )
+        if posix.waitpid(pid, 0)[1]:
+            raise OSError("the process has not started")
     finally:
         signal.signal(signal.SIGCHLD, handler or signal.SIG_DFL)
 
@@ -126,7 +132,7 @@ def say_goodbyes() -> None:
         is_stored = each.address and _send(connect(os.fsdecode(each.address)), each.message, frame, deadline)
         if is_stored and each.directory:
             spool.delete_stream(os.fsdecode(each.directory))
-    os._exit(0)  # ZeroMQ would wait for its sockets
+    os._exit(0)  # at once, as ZeroMQ would wait for its sockets
 
 
 def _add_to_journal(directory: str, offset: int, frame: bytes) -> None:

@@ -146,10 +146,12 @@ class Process:
             run._end_with(error)
             run._handle.become_worker()  # nothing is left to close a stream that opens after this
         self._suspicions.clear()  # through a job's error, these would keep the program's globals alive
-        _wait_for_daemons()
-        for run, stream in undecided.items():
-            if late:
-                late.hand_over(stream, run.step, run._outcome, suspected.get(run))
+        try:
+            _wait_for_daemons()
+        finally:  # Ctrl-C may cut the wait short
+            for run, stream in undecided.items():
+                if late:
+                    late.hand_over(stream, run.step, run._outcome, suspected.get(run))
 
 
 def _streams_that_await_status(runs: list[TrackedRun]) -> dict[TrackedRun, Stream]:
