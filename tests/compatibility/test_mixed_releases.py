@@ -134,3 +134,14 @@ def test_pickles_of_released_commits_load_and_log(lab, released, number):
     assert trainer.warnings == []
     assert daemon.scalars("given", "x") == [(1, 1), (2, 2), (3, 3)]
     assert daemon.scalars("named", "x") == [(1, 1)] and daemon.run("named")["state"] == "finished"
+
+
+def test_a_pickled_wandb_run_of_format_2_has_its_config_and_summary_and_logs(lab, released):
+    daemon = lab.serve()
+    imports = "import pathlib, pickle; from caboose.integrations import wandb\n"
+    saving = "run = wandb.init(project='p', id='r', config={'lr': 1}); run.log({'x': 1})\n"
+    lab.train(imports + saving + "pathlib.Path('saved').write_bytes(pickle.dumps(run))", released[2])
+    loading = "run = pickle.loads(pathlib.Path('saved').read_bytes())\n"
+    logging = "assert (run.config.lr, run.summary['x']) == (1, 1); run.log({'x': 2}); run.finish()"
+    assert lab.train(imports + loading + logging).warnings == []
+    assert daemon.scalars("p/r", "x") == [(0, 1), (1, 2)]

@@ -19,6 +19,7 @@ from caboose.integrations.wandb._not_stored import NotStored
 
 _DEFAULTS_FILE = "config-defaults.yaml"
 _DEPTH = 32
+_LONGEST_LIST = 100_000
 _LONGEST_ARRAY = 32  # wandb keeps a longer one as text
 
 
@@ -95,6 +96,8 @@ def _converted(value: Any, plain: Callable[[Any], Any]) -> Any:
     if isinstance(value, (str, bytes)):
         return value if isinstance(value, str) else value.decode(errors="replace")
     if isinstance(value, (Sequence, Set)):
+        if len(value) > _LONGEST_LIST:  # such as a range, or a data set
+            return value
         return list(map(plain, sorted(value, key=str) if isinstance(value, Set) else value))
     if (fields := fields_of(value)) is not None:
         return {key: plain(part) for key, part in items_of(fields)}

@@ -105,6 +105,13 @@ class Run(FileCalls):
         if name in _LABELS:
             self._describe("labels", {name: value})
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Checkpoints of format 2 hold the last values, and no `Rows`."""
+        if "_rows" not in state:
+            rows = Rows(state["_run"], state["_last"], None)
+            state |= {"_rows": rows, "_resumed_at": _NO_STEP, "_on_end": state["_on_finish"]}
+        vars(self).update(state)
+
     @never_raises(None)
     def _describe(self, key: str, values: dict[str, Any]) -> None:
         if values and not (self.disabled or self._is_finished):

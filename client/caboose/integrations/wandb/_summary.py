@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from time import monotonic, time
 from typing import Any
 
-import caboose
 from caboose._recording import gpu_copies
 from caboose._shared.guard import never_raises, warn_once
 from caboose._shared.numbers import python_number, to_float
@@ -70,13 +69,13 @@ def _with(values: object, path: tuple[str, ...], value: Any) -> Any:
 class Rows:
     """The row that `log` is filling, and what the earlier ones have left."""
 
-    def __init__(self, run: caboose.Run, last: dict[str, Any], step: int | None) -> None:
+    def __init__(self, run: Any, last: dict[str, Any], step: int | None) -> None:
         self.open: dict[str, Any] = {}
         self.last = last
         self.step = step  # of the last row
         self.timestamp: float | None = None
         self.began = time()
-        self._run = run
+        self._run = run  # whose GPU queue the statistics go through
         self._assigned_only: set[str] = set()
         self._wanted: dict[str, tuple[str, ...]] = {}  # by the name or glob that `define_metric` was given
         self._statistics: dict[str, _Statistics | None] = {}  # None for a key that keeps its last value
@@ -149,6 +148,11 @@ class Summary(MutableMapping[str, Any]):
 
     def __init__(self, rows: Rows, store: Callable[[tuple[str, ...], Any], None]) -> None:
         vars(self).update(_rows=rows, _store=store)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Checkpoints of format 2 hold the last values, and no `Rows`."""
+        rows = state.get("_rows") or Rows(None, state["_values"], None)
+        vars(self).update(_rows=rows, _store=state["_store"])
 
     def _shown(self, path: tuple[str, ...], value: Any) -> Any:
         if statistics := self._rows.statistics_of(path):
