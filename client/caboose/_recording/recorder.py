@@ -175,7 +175,9 @@ class Recorder:
             self.handle.refuse_large(quoted(tags[0]) if tags else "a summary")
         elif all(map(self.tags.admit, tags)):
             position = self._position(tags, step, Level.BATCH, when)
-            self.handle.send_record(records.Summary(event, **position._asdict()))
+            # TensorBoard takes a run's first hparams and its last layout, so these keep their place.
+            is_bulky = not any(tag.startswith(("_hparams_/", "custom_scalars__")) for tag in tags)
+            self.handle.send_record(records.Summary(event, **position._asdict()), is_bulky)
 
     def _walk(self, what: str) -> JsonWalk:
         on_cut = partial(self.handle.drop, Reason.NESTED_TOO_DEEP, f"a part of {what}")

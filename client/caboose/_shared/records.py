@@ -143,8 +143,6 @@ class LossCharts(Base, tag="loss_charts"):
 
 
 class Summary(Base, tag="summary"):
-    is_bulky = True
-
     event: bytes  # a serialised TensorBoard `Event` with a histogram, an image, a graph or the like
     is_copy: bool = False  # the daemon has repeated an earlier event, for TensorBoard alone
 

@@ -147,13 +147,13 @@ class StreamHandle:
             except Finished:  # another thread closed the run meanwhile, so this reopens it
                 continue
 
-    def send_record(self, record: Record) -> None:
+    def send_record(self, record: Record, is_bulky: bool = False) -> None:
         frame = frame_of(record)
         # The limit is on an image's pixels, so that a round limit holds a round size.
         size = len(record.content) if isinstance(record, WithContent) else len(frame)
         if size > self._limits.record.value or len(frame) > MAX_RECORD_BYTES:
             self.refuse_large("a record")
-        elif not self._append(frame, record.is_bulky):
+        elif not self._append(frame, is_bulky or record.is_bulky):
             self._drop_for_room(1)
         elif isinstance(record, (Config, About)) and (stream := self.first_stream):
             stream.count_as_aside(frame)

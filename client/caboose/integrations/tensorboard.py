@@ -11,6 +11,7 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
+import numpy
 from msgspec import structs
 from tensorboard.compat.proto.event_pb2 import Event
 from torch.utils import tensorboard as torch_board
@@ -22,6 +23,7 @@ from caboose._run import Run
 from caboose._shared import places
 from caboose._shared.guard import reraise_if_from_signal_handler, warn_once
 from caboose._shared.limits import Reason
+from caboose._shared.media.base import as_array
 from caboose._shared.numbers import to_step
 from caboose._shared.records import Level, Role
 from caboose._shared.redaction import redact
@@ -263,6 +265,22 @@ class SummaryWriter(torch_board.SummaryWriter):
         if self.run._enabled:
             tag = to_text(f"{self._get_file_writer().prefix}{tag}/text_summary")
             self.run._recorder.text(tag, text_string, _whole(global_step), Level.BATCH, True, walltime)
+
+    def add_histogram(
+        self,
+        tag: str,
+        values: Any,
+        global_step: int | None = None,
+        bins: Any = "tensorflow",
+        walltime: float | None = None,
+        max_bins: int | None = None,
+    ) -> None:
+        try:
+            super().add_histogram(tag, values, global_step, bins, walltime, max_bins)
+        except ValueError:  # torch finds no bins for NaNs, which are to raise an alert
+            if numpy.isfinite(numbers := as_array(values)).all():
+                raise
+            self.run.log_histogram(f"{self._get_file_writer().prefix}{tag}", numbers, _whole(global_step))
 
     def add_hparams(
         self,

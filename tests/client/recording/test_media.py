@@ -320,6 +320,8 @@ def test_tensors_figures_and_the_writers_own_images(lab):
                 writer.add_audio("a", torch.tensor([[0, 1.0, -1]]), 1, 3)
                 writer.add_histogram("nan", torch.tensor([1, torch.nan, torch.nan]), 1)
                 writer.add_text("args", '{\\n  "lr": 0.1,\\n  "most": Infinity,\\n  "hub_token": "hf_x"\\n}')
+        with Ours("runs/diverged") as writer:
+            writer.add_histogram("w", torch.full((3,), torch.nan), 1)
     """)
     assert trainer.warnings == []
     for run in ("run", "theirs", "ours"):
@@ -335,7 +337,11 @@ def test_tensors_figures_and_the_writers_own_images(lab):
         100,
         4,
     )
-    assert [each["kind"] for each in daemon.get("/api/v1/alerts", run="ours")["alerts"]] == ["non_finite"]
+    alerts = daemon.get("/api/v1/alerts")["alerts"]
+    assert {(each["run"], each["kind"]) for each in alerts} == {
+        ("ours", "non_finite"),
+        ("diverged", "non_finite"),
+    }
     assert daemon.run("theirs")["config"] == {"lr": 0.1, "most": "Infinity", "hub_token": "<redacted>"}
 
 
