@@ -85,7 +85,7 @@ def _ranges(runs: Iterable[RunView], tags: Sequence[str], x: str | None) -> dict
     ends: dict[str, list[float]] = {}
     for view in runs:
         axis = None if x is None else (found := view.main_series(x)) and found.summary()
-        for tag in chosen_tags(view.tags("scalars"), tags):
+        for tag in chosen_tags(view, tags):
             if (series := view.main_series(tag)) and (last := series.last()):
                 if x is None:
                     ends.setdefault(tag, []).extend([series.first_step(), last[0]])

@@ -56,8 +56,8 @@ class Wanted(NamedTuple):
     latest: str | None = None
 
 
-def chosen_tags(tags: Sequence[str], globs: Sequence[str]) -> list[str]:
-    found = matching.matching(tags, globs) if globs else []
+def chosen_tags(view: RunView, globs: Sequence[str]) -> list[str]:
+    found = matching.matching(view.tags("scalars"), globs) if globs else []
     if len(found) > _MOST_TAGS:
         raise BadQuestion(f"{len(found)} tags of one run fit, and at most {_MOST_TAGS} can be compared")
     return found
@@ -129,7 +129,7 @@ def list_runs(
     index: Index, liveness: Liveness, hurried: bool, chosen: Chosen, wanted: Wanted
 ) -> list[ListedRun]:
     return [
-        listed(view, liveness, chosen_tags(view.tags("scalars"), wanted.tags), wanted.latest, wanted.judging)
+        listed(view, liveness, chosen_tags(view, wanted.tags), wanted.latest, wanted.judging)
         for view in views(index, chosen, hurried)
     ]
 

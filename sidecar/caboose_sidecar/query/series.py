@@ -214,6 +214,10 @@ class Series:
 
     def last(self) -> tuple[int, float, float] | None:
         """The step, time and value of the last point."""
+        return self._last
+
+    @cached_property
+    def _last(self) -> tuple[int, float, float] | None:
         last: tuple[int, float, float] | None = None
         for stretch in sorted(self._stretches, key=_from_the_end):
             if last and stretch.high_step < last[0]:

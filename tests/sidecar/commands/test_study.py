@@ -141,6 +141,18 @@ def test_what_cannot_be_understood_is_an_error_also_in_json(runs, flag, cause):
     assert cause in json.loads(done.output)["detail"] and cause in done.said
 
 
+def test_a_declared_direction_stands_over_the_name_and_the_curves(shared_lab, runs):
+    shared_lab.train("""
+        from caboose.integrations import wandb
+        for level in (2, 1):
+            with wandb.init(project="declared", id=f"r{level}") as run:
+                run.define_metric("val/*", summary="min")
+                for step in range(3): run.log({"val/reward": level + step})
+    """)
+    done = runs("declared", "--sort", "val/reward")
+    assert done.output.splitlines()[1].startswith("declared/r1") and "as the runs declare" in done.said
+
+
 def test_curves_can_have_another_axis(daemon):
     query = {"match": "ppo", "where": "seed<2", "tag": "tokens", "group": "variant", "bins": 5}
     by_step, by_axis = (
