@@ -101,6 +101,11 @@ class DaemonLink:
             self.connection.send(json.encode(due[0]), due[1])
         return True
 
+    def _patience(self) -> float:
+        """A fork's first answer follows the copy of its parent."""
+        is_forking = any(each.stream.info.parent and not each.received for each in self.deliveries.values())
+        return _START_SECONDS if is_forking else self._silence_limit
+
     def _warn_of_silence(self) -> None:
         address = self.connection.address
         if refusal := self.connection.refusal:
@@ -115,7 +120,7 @@ class DaemonLink:
                 f"nothing is stored yet, as {self._launcher.failure}. Training goes on, "
                 "and records wait in the spool for the next daemon or for `caboose sync`",
             )
-        elif self._unanswered_since and time.monotonic() - self._unanswered_since > self._silence_limit:
+        elif self._unanswered_since and time.monotonic() - self._unanswered_since > self._patience():
             warn_once(
                 (address, "silent"),
                 f"no answer from a daemon at {address}; training goes on, and records wait in the spool",
