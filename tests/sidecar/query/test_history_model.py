@@ -20,7 +20,7 @@ from caboose_sidecar.query.visibility import Selection
 
 LAUNCHES = st.fixed_dictionaries(
     {
-        "kind": st.sampled_from(["rerun", "resume", "silent resume", "helper", "early failure"]),
+        "kind": st.sampled_from(["rerun", "resume", "silent resume", "attach", "early failure"]),
         "length": st.integers(2, 6),
         "back": st.integers(0, 2),  # how far the checkpoint lies behind the last step
         "end": st.sampled_from(["finished", "failed", "killed"]),
@@ -41,9 +41,9 @@ class Model:
     def launch(self, number, kind, length, back, end):
         """Returns its `resume_step`, and the tag and step of each point."""
         last = max(self.loss, default=0)
-        if kind == "helper":
-            self.results[f"helper/{number}"] = 1
-            return None, [(f"helper/{number}", 1)]
+        if kind == "attach":
+            self.results[f"added/{number}"] = 1
+            return None, [(f"added/{number}", 1)]
         self.state = "failed" if kind == "early failure" else end
         if kind == "early failure":
             self.own_points.append([])
@@ -97,7 +97,7 @@ def test_the_api_shows_what_the_model_does(new_store, launches):
     store, model, late = new_store(), Model(), []
     logdir, now = os.path.dirname(store.directory), time.time() - 100
     for number, each in enumerate(launches, 1):
-        is_helper, now = each["kind"] == "helper", now + 1.01
+        is_attached, now = each["kind"] == "attach", now + 1.01
         resume_step, points = model.launch(number, each["kind"], each["length"], each["back"], each["end"])
         began = now + each["clock"]
         info = StreamInfo(
@@ -105,11 +105,11 @@ def test_the_api_shows_what_the_model_does(new_store, launches):
             "r",
             0,
             int(began * 1e9),
-            records.Role.ATTACHED if is_helper else records.Role.TRAINER,
+            records.Role.ATTACHED if is_attached else records.Role.TRAINER,
             number,
             "elsewhere",
         )
-        data = journal(number, began, resume_step, points, None if is_helper else model.state)
+        data = journal(number, began, resume_step, points, None if is_attached else model.state)
         if each["late"]:
             late.append((info, data, each["clock"]))
         else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -82,7 +83,11 @@ def launches(openings: dict[int, list[Opening]]) -> list[Launch]:
     for rank, opening in sorted(everyone, key=lambda item: item[1].start):
         size = opening.world_size
         launch = found[-1] if found and found[-1].world_size == size else job
-        if launch is None or _begins_another(launch, rank, opening, rank in seen):
+        if (
+            launch is None
+            or _begins_another(launch, rank, opening, rank in seen)
+            or (size != launch.world_size and _has_nearer_first_rank(launch, opening, openings.get(0, [])))
+        ):
             before = job.ranks if job else {}
             survivors = {other: each for other, each in before.items() if each.alive_at(opening.start)}
             found.append(launch := Launch(opening.start, size, survivors=survivors))
@@ -90,6 +95,15 @@ def launches(openings: dict[int, list[Opening]]) -> list[Launch]:
         launch.openings.setdefault(rank, []).append(opening)
         seen.add(rank)
     return found
+
+
+def _has_nearer_first_rank(launch: Launch, opening: Opening, firsts: list[Opening]) -> bool:
+    """Sizes alone do not tell two jobs apart, since a rank that is opened early may not know its own."""
+    place = bisect.bisect(firsts, opening.start, key=lambda each: each.start)
+    return any(
+        each.world_size == opening.world_size and each.start - opening.start < opening.start - launch.start
+        for each in firsts[place : place + 1]
+    )
 
 
 def _begins_another(launch: Launch, rank: int, opening: Opening, is_seen: bool) -> bool:
