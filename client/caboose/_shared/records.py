@@ -2,7 +2,7 @@
 
     frame    u32 length of the payload | payload | u32 zlib.crc32 of the length and payload
     payload  u8 SCALARS | u32 count | the tags, a JSON list | u8 flags | f64 time | i64 step | count f64
-         or  u8 OTHER | a `Record` as JSON | for a `WithContent`, a zero byte and its content
+         or  u8 OTHER | a record as JSON | for a `WithContent`, a zero byte and its content
 
 Scalars of the same tags have the same bytes up to their flags. The client keeps that head ready, and
 the daemon reads all records that share one as a single array.
@@ -199,8 +199,6 @@ RECORD_TYPES: tuple[type[Base], ...] = (
     Exit,
 )
 
-Record = Base
-
 
 class Place(NamedTuple):
     """What every record has. The order is `POINT`'s."""
@@ -222,7 +220,7 @@ def checksummed(body: bytes) -> bytes:
     return body + U32.pack(crc32(body))
 
 
-def frame_of(record: Record) -> bytes:
+def frame_of(record: Base) -> bytes:
     if isinstance(record, WithContent) and (content := record.content):
         start = bytes([OTHER]) + json.encode(structs.replace(record, content=b"")) + b"\0"
         start = U32.pack(len(start) + len(content)) + start

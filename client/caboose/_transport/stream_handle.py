@@ -16,7 +16,7 @@ from caboose._config.settings import Settings
 from caboose._shared.guard import reraise_if_from_signal_handler, say, warn_of_tag, warn_once
 from caboose._shared.limits import Limits, Reason
 from caboose._shared.protocol import MAX_RECORD_BYTES
-from caboose._shared.records import About, Config, Goodbye, Hello, Record, Role, WithContent, frame_of
+from caboose._shared.records import About, Base, Config, Goodbye, Hello, Role, WithContent, frame_of
 from caboose._transport.journal import Finished, Journal
 from caboose._transport.stream import Stream, arrivals, most_streams
 
@@ -147,7 +147,7 @@ class StreamHandle:
             except Finished:  # another thread closed the run meanwhile, so this reopens it
                 continue
 
-    def send_record(self, record: Record, is_bulky: bool = False) -> None:
+    def send_record(self, record: Base, is_bulky: bool = False) -> None:
         frame = frame_of(record)
         # The limit is on an image's pixels, so that a round limit holds a round size.
         size = len(record.content) if isinstance(record, WithContent) else len(frame)

@@ -294,7 +294,7 @@ class Series:
         return row and self._history.number_of(self._rank, row[0])
 
     def text(self, key: int) -> bytes:
-        """As JSON: a string, or the object of a table, a histogram or an `IndexedImage`."""
+        """As JSON: a string, or the object of a table, a histogram or an `IndexedFile`."""
         if not (rows := self._db.execute("SELECT value FROM texts WHERE id = ?", (key,)).fetchall()):
             raise chunks.Vanished
         return bytes(rows[0][0])

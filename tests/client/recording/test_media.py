@@ -127,7 +127,13 @@ def test_a_click_or_a_nan_spoils_no_other_sample():
 
 @pytest.mark.parametrize(
     ("samples", "rate", "cause"),
-    [(np.zeros((3, 9)), 8, "(3, 9)"), ([], 8, "(0,)"), (["a"], 8, "real numbers"), ([0.5], 0, "rate")],
+    [
+        (np.zeros((3, 9)), 8, "(3, 9)"),
+        ([], 8, "(0,)"),
+        (["a"], 8, "real numbers"),
+        ([0.5], 0, "rate"),
+        ("a.wav", 8, "got str"),
+    ],
 )
 def test_what_is_no_sound_is_skipped_counted_and_named(samples, rate, cause, capsys):
     assert logged("log_audio", samples, rate=rate) == ([], {"unsupported_value": 1})

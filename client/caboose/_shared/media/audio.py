@@ -27,7 +27,7 @@ class Audio(Media, tag="audio"):
             raise ValueError(f"its rate is no whole number from 1 to {HIGHEST_RATE}")
         shape = base.shape_of(value)
         axes = [size for size in shape if size != 1]
-        if not (shape and all(shape)) or len(axes) > 2 or (len(axes) == 2 and 2 not in axes):
+        if not all(shape) or len(axes) > 2 or (len(axes) == 2 and 2 not in axes):
             raise ValueError(f"its shape {shape} is not that of samples in one or two channels")
         if SAMPLE_BYTES * math.prod(shape) > most_bytes:
             raise TooLarge

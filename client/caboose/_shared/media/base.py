@@ -77,7 +77,9 @@ def shape_of(value: Any) -> tuple[int, ...]:
     while isinstance(value, Sequence) and not isinstance(value, (str, bytes, memoryview)):
         shape.append(len(value))
         value = value[0] if len(value) and len(shape) < _MOST_AXES else 0
-    return (*shape, *numpy().shape(value))
+    if not (whole := (*shape, *numpy().shape(value))):
+        raise TypeError(f"expected an array, got {type(value).__name__}")
+    return whole
 
 
 def as_array(value: Any) -> Any:

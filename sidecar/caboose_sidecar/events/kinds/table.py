@@ -1,7 +1,7 @@
 """The table of the kinds of record.
 
 To add one, give its type a line in `caboose._shared.records.RECORD_TYPES`, declare its `RecordKind` in a
-file beside this one, and list it here.
+file beside this one, and list it here. Kinds of media have a table of their own, in `events.media`.
 """
 
 from __future__ import annotations
