@@ -17,9 +17,9 @@ from caboose_sidecar.alerts.diagnosis import (
     standstill,
     stragglers,
 )
-from caboose_sidecar.alerts.diagnosis.evidence import Evidence
-from caboose_sidecar.alerts.diagnosis.finding import Finding
-from caboose_sidecar.alerts.diagnosis.slow_causes import slow_causes
+from caboose_sidecar.alerts.evidence.launch import Evidence
+from caboose_sidecar.alerts.finding import Finding
+from caboose_sidecar.alerts.rules.slow_causes import slow_causes
 from caboose_sidecar.alerts.diagnosis.time_split import time_split
 from caboose_sidecar.alerts.rules.loss_curve import SPIKE
 from caboose_sidecar.query.catalog import RunView

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from caboose._shared.profile import Profile
-from caboose_sidecar.alerts.diagnosis import shares
-from caboose_sidecar.alerts.diagnosis.evidence import Evidence, RankEvidence
-from caboose_sidecar.alerts.diagnosis.shares import in_activities, share_of
+from caboose_sidecar.alerts.evidence import shares
+from caboose_sidecar.alerts.evidence.launch import Evidence, RankEvidence
+from caboose_sidecar.alerts.evidence.shares import in_activities, share_of
 
 
 def time_split(evidence: Evidence, rank: RankEvidence, profiles: Sequence[Profile]) -> dict[str, float]:

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 
 from caboose._shared.profile import is_users_own
-from caboose_sidecar.alerts.diagnosis import shares
-from caboose_sidecar.alerts.diagnosis.evidence import Evidence, RankEvidence
-from caboose_sidecar.alerts.diagnosis.finding import Finding, at_line, sentences
+from caboose_sidecar.alerts.evidence import shares
+from caboose_sidecar.alerts.evidence.launch import Evidence, RankEvidence
+from caboose_sidecar.alerts.finding import Finding, at_line, sentences
 from caboose_sidecar.alerts.rules.post_mortem import OOM_KILL, gist
 
 KINDS = ("crashed", "out_of_memory", "killed")

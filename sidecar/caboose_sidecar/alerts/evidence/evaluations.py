@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from caboose._shared.profile import Profile
-from caboose_sidecar.alerts.diagnosis.shares import in_activities, share_of
+from caboose_sidecar.alerts.evidence.shares import in_activities, share_of
 from caboose_sidecar.index.points import Points
 from caboose_sidecar.readings import DAEMON_TAGS
 from caboose_sidecar.tag_roles import is_training_loss, of_evaluation

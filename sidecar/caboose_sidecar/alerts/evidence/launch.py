@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import json
 
 from caboose._shared.profile import LONGEST_WINDOW_SECONDS, Profile
-from caboose_sidecar.alerts.diagnosis.evaluations import Evaluations
+from caboose_sidecar.alerts.evidence.evaluations import Evaluations
 from caboose_sidecar.alerts.step_timer import PacePoint
 from caboose_sidecar.events.kinds.daemon_notes import PROFILE_TAG
 from caboose_sidecar.index.points import POINT, Points

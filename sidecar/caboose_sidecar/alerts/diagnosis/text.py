@@ -7,9 +7,9 @@ import textwrap
 from collections.abc import Iterator
 
 from caboose._shared.guard import printable
-from caboose_sidecar.alerts.diagnosis import endings
+from caboose_sidecar.alerts.rules import endings
 from caboose_sidecar.alerts.diagnosis.answer import Diagnosis
-from caboose_sidecar.alerts.diagnosis.finding import listed
+from caboose_sidecar.alerts.finding import listed
 from caboose_sidecar.commands import tables
 from caboose_sidecar.durations import spoken
 

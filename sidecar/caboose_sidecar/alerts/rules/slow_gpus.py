@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from caboose_sidecar.alerts.diagnosis import shares
-from caboose_sidecar.alerts.diagnosis.evidence import RankEvidence
-from caboose_sidecar.alerts.diagnosis.finding import Finding, sentences
+from caboose_sidecar.alerts.evidence import shares
+from caboose_sidecar.alerts.evidence.launch import RankEvidence
+from caboose_sidecar.alerts.finding import Finding, sentences
 from caboose_sidecar.index.points import Points
 from caboose_sidecar.readings import Reading
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from statistics import median
 
 from caboose._shared.profile import Profile
-from caboose_sidecar.alerts.diagnosis import shares
-from caboose_sidecar.alerts.diagnosis.evidence import Evidence, RankEvidence
-from caboose_sidecar.alerts.diagnosis.finding import Finding, at_line, sentences
-from caboose_sidecar.alerts.diagnosis.shares import in_activities, share_of
+from caboose_sidecar.alerts.evidence import shares
+from caboose_sidecar.alerts.evidence.launch import Evidence, RankEvidence
+from caboose_sidecar.alerts.finding import Finding, at_line, sentences
+from caboose_sidecar.alerts.evidence.shares import in_activities, share_of
 
 KIND = "straggler"
 _LEAST_SHARE = 0.2

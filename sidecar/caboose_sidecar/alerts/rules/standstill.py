@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from caboose._shared.profile import Profile
-from caboose_sidecar.alerts.diagnosis import shares
-from caboose_sidecar.alerts.diagnosis.endings import is_about_another_rank
-from caboose_sidecar.alerts.diagnosis.evidence import Evidence, RankEvidence
-from caboose_sidecar.alerts.diagnosis.finding import Finding, at_line, sentences
+from caboose_sidecar.alerts.evidence import shares
+from caboose_sidecar.alerts.rules.endings import is_about_another_rank
+from caboose_sidecar.alerts.evidence.launch import Evidence, RankEvidence
+from caboose_sidecar.alerts.finding import Finding, at_line, sentences
 from caboose_sidecar.durations import spoken
 from caboose_sidecar.query.states import LIVE_STATES
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from caboose_sidecar.alerts.diagnosis import shares
-from caboose_sidecar.alerts.diagnosis.evidence import Evidence, RankEvidence
-from caboose_sidecar.alerts.diagnosis.finding import Finding, sentences
+from caboose_sidecar.alerts.evidence import shares
+from caboose_sidecar.alerts.evidence.launch import Evidence, RankEvidence
+from caboose_sidecar.alerts.finding import Finding, sentences
 from caboose_sidecar.durations import spoken
 from caboose_sidecar.index.points import Points
 from caboose_sidecar.readings import Reading

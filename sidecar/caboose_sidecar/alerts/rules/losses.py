@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from caboose._shared.numbers import json_number
-from caboose_sidecar.alerts.diagnosis.evidence import Evidence, RankEvidence
-from caboose_sidecar.alerts.diagnosis.finding import Finding, listed, sentences
+from caboose_sidecar.alerts.evidence.launch import Evidence, RankEvidence
+from caboose_sidecar.alerts.finding import Finding, listed, sentences
 from caboose_sidecar.alerts.rules import non_finite
 from caboose_sidecar.alerts.rules.loss_curve import DIVERGED, SPIKE
 from caboose_sidecar.query.alerts import AlertReport

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from caboose._shared.profile import Profile
-from caboose_sidecar.alerts.diagnosis import gpus, shares, stragglers
-from caboose_sidecar.alerts.diagnosis.evidence import Evidence, RankEvidence
-from caboose_sidecar.alerts.diagnosis.finding import Finding, at_line, sentences
-from caboose_sidecar.alerts.diagnosis.shares import share_of
-from caboose_sidecar.alerts.diagnosis.slow_causes import slow_causes
+from caboose_sidecar.alerts.evidence import shares
+from caboose_sidecar.alerts.rules import slow_gpus, stragglers
+from caboose_sidecar.alerts.evidence.launch import Evidence, RankEvidence
+from caboose_sidecar.alerts.finding import Finding, at_line, sentences
+from caboose_sidecar.alerts.evidence.shares import share_of
+from caboose_sidecar.alerts.rules.slow_causes import slow_causes
 from caboose_sidecar.alerts.rules import slowdown
 from caboose_sidecar.alerts.step_timer import Pause
 
@@ -69,7 +70,7 @@ def _of_rank(evidence: Evidence, rank: RankEvidence, change: _Change | None) -> 
             yield Finding(cause.kind, rank.rank, step, account.message, figures, account.advice)
             if change and explains:
                 change.is_explained = True
-    yield from gpus.findings(rank)
+    yield from slow_gpus.findings(rank)
 
 
 def findings(evidence: Evidence) -> Iterator[Finding]:
@@ -84,7 +85,7 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
     if change and not change.is_explained:
         # These have no share of the lead's stacks, so it is their start that ties them to the slowdown.
         earlier = change.before[len(change.before) // 2].step if change.before else change.found.step
-        others = [*slow_ranks, *(each for each in causes if each.kind in gpus.KINDS)]
+        others = [*slow_ranks, *(each for each in causes if each.kind in slow_gpus.KINDS)]
         if not any((each.step or 0) >= earlier for each in others):
             causes.append(change.finding())
     yield from slow_ranks

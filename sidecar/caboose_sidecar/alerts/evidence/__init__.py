@@ -1,0 +1,1 @@
+"""What a run has left in its event files, in the form in which the rules read it."""
