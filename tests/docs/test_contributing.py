@@ -44,10 +44,11 @@ def add_reading(sidecar):
 
 
 def add_rule(sidecar):
-    (rule,) = examples(PAGE, "python", "Add an alert")
+    (rule,) = examples(PAGE, "python", "Add an alert or a finding")
+    (line,) = examples(PAGE, "text", "Add an alert or a finding")
     (sidecar / "alerts/rules/negative_loss.py").write_text(rule)
-    insert_before(sidecar / "alerts/table.py", "STREAM_RULES", "from .rules import negative_loss")
-    insert_before(sidecar / "alerts/table.py", "    non_finite.NonFinite,", "negative_loss.NegativeLoss,")
+    insert_before(sidecar / "alerts/table.py", "RULES", "from .rules import negative_loss")
+    insert_before(sidecar / "alerts/table.py", "    Rule(on_host=disks.", line)
 
 
 def add_adapter(client):
@@ -102,11 +103,14 @@ def test_the_new_kind_of_media_is_listed_served_and_kept_in_memory(shared_lab, e
     assert (cloud["caption"], daemon.request(cloud["url"])) == ("a point", (200, "\0" * 11 + "@"))
 
 
-def test_the_new_rule_raises_one_alert(shared_lab, daemon):
+def test_the_new_rule_raises_one_alert_which_is_a_finding_too(shared_lab, daemon):
     shared_lab.train(
         'run = caboose.init("rule")\nfor step in range(3): run.log({"loss": -1}, step); run.flush(60)'
     )
     assert [each["kind"] for each in daemon.get("/api/v1/alerts", run="rule")["alerts"]] == ["negative_loss"]
+    assert (
+        "negative_loss at step 0: The loss of rule" in daemon.get("/api/v1/diagnosis", run="rule")["text"][-1]
+    )
 
 
 def test_the_new_reading_is_in_the_api_and_the_metrics(daemon):

@@ -1,1 +1,1 @@
-"""The rules that say what is wrong with a run or a host. They read no file and write none."""
+"""The rules that say what is wrong with a run or a host. `table` lists them."""

@@ -1,12 +1,14 @@
-"""What a rule is, and the three views that one can be about: a stream, a run's ranks, or the host."""
+"""What a rule is, and the three views that it can watch: a stream, a run's ranks, or the host."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeVar
 
 from caboose_sidecar.alerts.episodes import EpisodeBook
+from caboose_sidecar.alerts.evidence.launch import Evidence
+from caboose_sidecar.alerts.finding import Finding, RuledOut
 from caboose_sidecar.alerts.progress_clock import ProgressClock
 from caboose_sidecar.alerts.step_timer import StepTimer
 from caboose_sidecar.events.scalar_events import ScalarTable
@@ -16,8 +18,8 @@ from caboose_sidecar.hardware.report import HardwareReport
 View = TypeVar("View", contravariant=True)
 
 
-class Rule(Protocol[View]):
-    """Each stream, run or host has an instance of its own, so a rule may remember what it has seen."""
+class Watcher(Protocol[View]):
+    """Each stream, run or host has an instance of its own, so it may remember what it has seen."""
 
     def check(self, view: View, episodes: EpisodeBook) -> None:
         """Begin and end episodes. The book raises one alert for each, and outlasts the daemon."""
@@ -79,3 +81,25 @@ class HostSample:
 
     def value(self, tag: str) -> float | None:
         return found.value if (found := self.report.readings.get(tag)) else None
+
+
+Finder = Callable[[Evidence], Iterable[Finding | RuledOut]]
+
+
+class Rule(NamedTuple):
+    """A watcher raises an alert as a fault appears. `find` tells of it from the event files, when asked."""
+
+    on_stream: Callable[[], Watcher[StreamUpdate]] | None = None
+    on_run: Callable[[], Watcher[LiveRun]] | None = None
+    on_host: Callable[[], Watcher[HostSample]] | None = None
+    find: Finder = lambda evidence: ()
+
+
+def as_raised(kind: str) -> Finder:
+    """For a rule whose alert says all that there is to say."""
+
+    def find(evidence: Evidence) -> Iterator[Finding]:
+        for alert in (each for each in evidence.alerts if each.kind == kind):
+            yield Finding(kind, alert.rank, alert.step, alert.message, {"line": None}, "")
+
+    return find

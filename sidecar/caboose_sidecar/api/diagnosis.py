@@ -4,7 +4,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from caboose_sidecar.alerts.diagnosis.answer import Diagnosis, diagnose
+from caboose_sidecar.alerts.diagnosis.answer import diagnose
+from caboose_sidecar.alerts.diagnosis.report import Diagnosis
 from caboose_sidecar.api.models import NoSuch, RunQuery
 from caboose_sidecar.api.parts import WithParts
 from caboose_sidecar.query.catalog import RunView

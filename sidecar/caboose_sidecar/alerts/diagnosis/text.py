@@ -1,19 +1,20 @@
-"""A diagnosis as text for a terminal."""
+"""A diagnosis in sentences, for the terminal and the page."""
 
 from __future__ import annotations
 
 import os
-import textwrap
 from collections.abc import Iterator
 
-from caboose._shared.guard import printable
-from caboose_sidecar.alerts.rules import endings
-from caboose_sidecar.alerts.diagnosis.answer import Diagnosis
-from caboose_sidecar.alerts.finding import listed
-from caboose_sidecar.commands import tables
+from caboose_sidecar.alerts.diagnosis.report import Diagnosis
+from caboose_sidecar.alerts.evidence.launch import Evidence
+from caboose_sidecar.alerts.evidence.places import Place
+from caboose_sidecar.alerts.evidence.shares import LEAST_SECONDS
+from caboose_sidecar.alerts.finding import Finding, at_line, listed, named_ranks
+from caboose_sidecar.alerts.rules import slowdown
+from caboose_sidecar.alerts.rules.standstill import STUCK
 from caboose_sidecar.durations import spoken
+from caboose_sidecar.query.states import LIVE_STATES
 
-_AT_ONE_STEP = (*endings.KINDS, "loss_spike", "non_finite")
 _STATES = {
     "running": "is running",
     "stalled": "is stalled",
@@ -22,62 +23,62 @@ _STATES = {
     "interrupted": "was interrupted",
     "unknown": "is in an unknown state",
 }
-_CAUSES = {
-    "input_bound": "data loading",
-    "checkpoint_bound": "checkpoints",
-    "eval_bound": "evaluation",
-    "recompiling": "recompiling",
-    "garbage_collection": "garbage collection",
-    "cpu_contention": "a lack of cores",
-    "straggler": "a slow rank",
-    "gpu_throttled": "a throttled GPU",
-    "gpu_shared": "a shared GPU",
-}
-
-
-def lines(diagnosis: Diagnosis) -> Iterator[str]:
-    width = tables.terminal_width()
-    for line in map(printable, _lines(diagnosis)):
-        yield from textwrap.wrap(
-            line, width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
-        ) or [""]
 
 
 def _headline(diagnosis: Diagnosis) -> str:
     pace = diagnosis.step_seconds and f"{spoken(diagnosis.step_seconds)} a step"
-    is_stuck = any(each.kind == "stuck" for each in diagnosis.findings)
-    if diagnosis.state == "running" and pace and not is_stuck:
+    state = _STATES.get(diagnosis.state, diagnosis.state)
+    if diagnosis.state == "running" and any(each.kind == STUCK for each in diagnosis.findings):
+        state = "stands still"
+    elif diagnosis.state == "running" and pace:
         left = f", with about {spoken(diagnosis.eta_seconds)} left" if diagnosis.eta_seconds else ""
         return f"{diagnosis.run} is running at {pace}{left}."
-    state = (
-        "stands still"
-        if is_stuck and diagnosis.state == "running"
-        else _STATES.get(diagnosis.state, diagnosis.state)
-    )
     step = "" if diagnosis.step is None else f" at step {diagnosis.step:,}"
     return f"{diagnosis.run} {state}{step}{f', after {pace}' if pace else ''}."
 
 
-def _lines(diagnosis: Diagnosis) -> Iterator[str]:
+def _place(place: Place) -> str:
+    where = f"in {place.call}{at_line(place.line)}" if place.call else "not seen"
+    return f"{named_ranks(place.ranks)} {where}"
+
+
+def _finding(finding: Finding) -> Iterator[str]:
+    first, *figures = finding.message.split("\n")
+    when = (
+        ""
+        if finding.step is None
+        else f" {'since' if 'share' in finding.evidence else 'at'} step {finding.step:,}"
+    )
+    yield from ("", f"{finding.kind}{when}: {first}")
+    yield from (f"  {line}" for line in (*figures, finding.advice) if line)
+
+
+def _no_finding(evidence: Evidence) -> str:
+    if evidence.shows_speed:
+        return "Caboose has found none of the faults that it knows."
+    need = f"it needs the stacks of {spoken(LEAST_SECONDS)} of steps"
+    if evidence.report.state in LIVE_STATES:
+        return f"It is too early for Caboose to judge the speed: {need}."
+    return f"Caboose cannot judge the speed: {need}. It has found no other fault."
+
+
+def text_of(diagnosis: Diagnosis, evidence: Evidence, ruled_out: list[str]) -> Iterator[str]:
+    is_unexplained = all(
+        each.kind == slowdown.KIND or "share" not in each.evidence for each in diagnosis.findings
+    )
     yield _headline(diagnosis)
     if diagnosis.time_split:
         split = ", ".join(f"{name} {share:.0%}" for name, share in diagnosis.time_split.items())
         yield f"Time {'goes' if diagnosis.state == 'running' else 'went'} to: {split}."
-    if diagnosis.lines and not diagnosis.findings:
-        places = ", ".join(f"{os.path.basename(line)} {share:.0%}" for line, share in diagnosis.lines.items())
-        yield f"Your costliest lines: {places}."
-    for each in diagnosis.findings:
-        first, *figures = each.message.split("\n")
-        when = (
-            ""
-            if each.step is None
-            else f" {'at' if each.kind in _AT_ONE_STEP else 'since'} step {each.step:,}"
-        )
-        yield from ("", f"{each.kind}{when}: {first}", *(f"  {line}" for line in (*figures, each.advice)))
-    ruled_out = listed([_CAUSES[kind] for kind in diagnosis.ruled_out], "or")
+    if diagnosis.places:
+        rest = f"; and {len(diagnosis.places) - 8} more places" * (len(diagnosis.places) > 8)
+        yield f"Since the last step: {'; '.join(map(_place, diagnosis.places[:8]))}{rest}."
+    elif diagnosis.lines and is_unexplained:
+        lines = ", ".join(f"{os.path.basename(line)} {share:.0%}" for line, share in diagnosis.lines.items())
+        yield f"Your costliest lines: {lines}."
+    for finding in diagnosis.findings:
+        yield from _finding(finding)
     if not diagnosis.findings:
-        yield from ("", "Caboose has found nothing wrong.")
-    if ruled_out and all(each.kind == "slowdown" for each in diagnosis.findings):
-        yield f"It is not held up by {ruled_out}."
-    elif not ruled_out and not diagnosis.findings:
-        yield "It cannot judge the speed, for which it needs the stacks of 20 seconds of steps."
+        yield from ("", _no_finding(evidence))
+    if ruled_out and all(each.kind == slowdown.KIND for each in diagnosis.findings):
+        yield f"It is not held up by {listed(ruled_out, 'or')}."

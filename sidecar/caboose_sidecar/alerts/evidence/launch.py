@@ -12,6 +12,9 @@ from msgspec import json
 
 from caboose._shared.profile import LONGEST_WINDOW_SECONDS, Profile
 from caboose_sidecar.alerts.evidence.evaluations import Evaluations
+from caboose_sidecar.alerts.evidence.places import Place
+from caboose_sidecar.alerts.evidence.shares import LEAST_SECONDS, seconds_of
+from caboose_sidecar.alerts.finding import Finding
 from caboose_sidecar.alerts.step_timer import PacePoint
 from caboose_sidecar.events.kinds.daemon_notes import PROFILE_TAG
 from caboose_sidecar.index.points import POINT, Points
@@ -84,10 +87,22 @@ class RankEvidence:
     def paces(self) -> list[PacePoint]:
         return [PacePoint(*each) for each in self.recent(PACE_TAG).tolist() if 0 < each[2] < sys.maxsize]
 
+    def mean_pace(self) -> float | None:
+        """Each point of the pace stands for the time since the point before."""
+        if not self.paces:
+            return None
+        _, times, values = np.array(self.paces).T
+        # The first point has none before it, and stands for the time since the first step.
+        began = self.steady[0].time - self.steady[0].seconds if self.steady else times[0]
+        seconds = np.diff(times, prepend=began).clip(0)
+        return float(seconds.sum() / (seconds / values).sum()) if seconds.any() else None
+
 
 class Evidence:
     def __init__(self, view: RunView, liveness: Liveness) -> None:
         self.report, self.tags = view.report(liveness), view.tags("scalars")
+        self.findings: list[Finding] = []  # of the rules that have been applied so far
+        self.places: list[Place] = []  # which the rule about standing still fills in
         most = min(max(_MOST_PROFILES // max(len(self.report.ranks), 1), _LEAST_OF_A_RANK), _MOST_OF_A_RANK)
         self.ranks = [RankEvidence(view, each, self.tags, most) for each in self.report.ranks]
         attempt = view.history.latest.number if view.history.latest else None
@@ -103,6 +118,10 @@ class Evidence:
                 rank.steady = [
                     each for each in rank.profiles if start < each.time + shift - each.seconds / 2 < end
                 ]
+
+    @property
+    def shows_speed(self) -> bool:
+        return self.lead is not None and seconds_of(self.lead.steady) >= LEAST_SECONDS
 
     def step_at(self, rank: RankEvidence, time: float) -> int | None:
         """The run's step at that time of the rank's clock."""

@@ -136,3 +136,14 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
                 found.evidence["count"] = len({each.step for each in own})
                 yield found
                 break
+
+
+def lasting(evidence: Evidence) -> list[Finding]:
+    return sorted(
+        (each for each in findings(evidence) if each.kind != SPIKE), key=lambda each: each.step or 0
+    )
+
+
+def spikes(evidence: Evidence) -> list[Finding]:
+    """They are over, so they matter less than a fault that lasts."""
+    return [each for each in findings(evidence) if each.kind == SPIKE]

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from caboose._shared.profile import Activity, Profile
 from caboose_sidecar.alerts.evidence import shares
 from caboose_sidecar.alerts.evidence.launch import RankEvidence
-from caboose_sidecar.alerts.finding import at_line, listed, sentences
 from caboose_sidecar.alerts.evidence.shares import Measure, Period, in_activities
+from caboose_sidecar.alerts.finding import at_line, listed, sentences
 from caboose_sidecar.durations import spoken
 from caboose_sidecar.readings import Reading
 

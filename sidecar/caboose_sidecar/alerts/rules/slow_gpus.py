@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from caboose_sidecar.alerts.evidence import shares
-from caboose_sidecar.alerts.evidence.launch import RankEvidence
-from caboose_sidecar.alerts.finding import Finding, sentences
+from caboose_sidecar.alerts.evidence.launch import Evidence, RankEvidence
+from caboose_sidecar.alerts.finding import Finding, RuledOut, sentences
 from caboose_sidecar.index.points import Points
 from caboose_sidecar.readings import Reading
 
@@ -29,7 +29,7 @@ def _high_since(points: Points, least: float) -> Points | None:
     return high if len(high) and high["time"][-1] - high["time"][0] >= shares.LEAST_SECONDS else None
 
 
-def findings(rank: RankEvidence) -> Iterator[Finding]:
+def _of_rank(rank: RankEvidence) -> Iterator[Finding]:
     line = shares.main_line(rank.steady)
     for gpu in rank.gpus:
         name = f"GPU {gpu} of {rank.name}"
@@ -55,3 +55,17 @@ def findings(rank: RankEvidence) -> Iterator[Finding]:
                 {"line": line, "gpu": gpu, "processes": count},
                 "Find the others with nvidia-smi, and check that each rank chooses a device of its own.",
             )
+
+
+def findings(evidence: Evidence) -> Iterator[Finding | RuledOut]:
+    for rank in evidence.ranks:
+        yield from _of_rank(rank)
+    for reading, ruled_out in (
+        (Reading.GPU_THROTTLED_THERMAL, RuledOut("gpu_throttled", "a throttled GPU")),
+        (Reading.GPU_BUSY_PROCESSES, RuledOut("gpu_shared", "a shared GPU")),
+    ):
+        if evidence.shows_speed and all(
+            rank.gpus and all(reading.on_gpu(gpu) in rank.report.hardware for gpu in rank.gpus)
+            for rank in evidence.ranks
+        ):
+            yield ruled_out

@@ -6,12 +6,11 @@ from collections.abc import Iterator
 
 from caboose._shared.profile import Profile
 from caboose_sidecar.alerts.evidence import shares
-from caboose_sidecar.alerts.rules import slow_gpus, stragglers
 from caboose_sidecar.alerts.evidence.launch import Evidence, RankEvidence
-from caboose_sidecar.alerts.finding import Finding, at_line, sentences
 from caboose_sidecar.alerts.evidence.shares import share_of
+from caboose_sidecar.alerts.finding import Finding, RuledOut, at_line, sentences
+from caboose_sidecar.alerts.rules import slow_gpus, slowdown, stragglers
 from caboose_sidecar.alerts.rules.slow_causes import slow_causes
-from caboose_sidecar.alerts.rules import slowdown
 from caboose_sidecar.alerts.step_timer import Pause
 
 _MOST_OF_THE_EXCESS = 0.6
@@ -70,10 +69,9 @@ def _of_rank(evidence: Evidence, rank: RankEvidence, change: _Change | None) -> 
             yield Finding(cause.kind, rank.rank, step, account.message, figures, account.advice)
             if change and explains:
                 change.is_explained = True
-    yield from slow_gpus.findings(rank)
 
 
-def findings(evidence: Evidence) -> Iterator[Finding]:
+def findings(evidence: Evidence) -> Iterator[Finding | RuledOut]:
     """The costliest first."""
     lead, change = evidence.lead, None
     if lead and (found := slowdown.lasting_slowdown(lead.paces, list(map(Pause.of, lead.profiles)))):
@@ -81,12 +79,12 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
     causes = [
         each for rank in evidence.ranks for each in _of_rank(evidence, rank, change if rank is lead else None)
     ]
-    slow_ranks = list(stragglers.findings(evidence))
     if change and not change.is_explained:
         # These have no share of the lead's stacks, so it is their start that ties them to the slowdown.
         earlier = change.before[len(change.before) // 2].step if change.before else change.found.step
-        others = [*slow_ranks, *(each for each in causes if each.kind in slow_gpus.KINDS)]
+        others = [each for each in evidence.findings if each.kind in (stragglers.KIND, *slow_gpus.KINDS)]
         if not any((each.step or 0) >= earlier for each in others):
             causes.append(change.finding())
-    yield from slow_ranks
-    yield from sorted(causes, key=lambda each: -each.evidence.get("share", 0.5))
+    yield from sorted(causes, key=lambda each: -each.evidence["share"])
+    if lead and evidence.shows_speed:
+        yield from (RuledOut(each.kind, each.kind) for each in slow_causes(lead))

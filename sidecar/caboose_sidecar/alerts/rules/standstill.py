@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from caboose._shared.profile import Profile
 from caboose_sidecar.alerts.evidence import shares
-from caboose_sidecar.alerts.rules.endings import is_about_another_rank
 from caboose_sidecar.alerts.evidence.launch import Evidence, RankEvidence
 from caboose_sidecar.alerts.finding import Finding, at_line, sentences
+from caboose_sidecar.alerts.rules.endings import is_about_another_rank
 from caboose_sidecar.durations import spoken
 from caboose_sidecar.query.states import LIVE_STATES
 
-KIND = "stuck"
+STUCK = "stuck"
 _LEAST_SECONDS = 20.0
 _TIMES_THE_LONGEST_PAUSE = 5
 _ALWAYS = 0.9
@@ -115,7 +115,7 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
         headline = f"the other ranks wait for rank {rank.rank}{f', which is {where}' if line else ''}"
     own = (rank or evidence.ranks[0]).report
     yield Finding(
-        KIND,
+        STUCK,
         rank.rank if rank else None,
         report.step,
         sentences(headline, quiet and f"There has been no step for {spoken(quiet)}", reason),

@@ -8,8 +8,8 @@ from statistics import median
 from caboose._shared.profile import Profile
 from caboose_sidecar.alerts.evidence import shares
 from caboose_sidecar.alerts.evidence.launch import Evidence, RankEvidence
-from caboose_sidecar.alerts.finding import Finding, at_line, sentences
 from caboose_sidecar.alerts.evidence.shares import in_activities, share_of
+from caboose_sidecar.alerts.finding import Finding, at_line, sentences
 
 KIND = "straggler"
 _LEAST_SHARE = 0.2

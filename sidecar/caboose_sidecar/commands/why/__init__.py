@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import textwrap
+
 import click
 
+from caboose._shared.guard import printable
 from caboose_sidecar.commands import options
 
 
@@ -14,8 +17,7 @@ from caboose_sidecar.commands import options
 def command(run: str | None, as_json: bool, **places: str) -> None:
     """Say why a run is slow, stuck, diverging or dead: by default the latest. Needs no daemon."""
     from caboose_sidecar.alerts.diagnosis.answer import diagnose
-    from caboose_sidecar.commands import reading
-    from caboose_sidecar.commands.why import text
+    from caboose_sidecar.commands import reading, tables
     from caboose_sidecar.query.states import Liveness
 
     with reading.opened(**places) as index, reading.one_run(index, run or reading.latest_run(index)) as view:
@@ -23,4 +25,10 @@ def command(run: str | None, as_json: bool, **places: str) -> None:
         if as_json:
             reading.print_json(diagnosis)
         else:
-            click.echo("\n".join(text.lines(diagnosis)))
+            wrapper = textwrap.TextWrapper(
+                tables.terminal_width(),
+                subsequent_indent="  ",
+                break_long_words=False,
+                break_on_hyphens=False,
+            )
+            click.echo("\n".join(wrapper.fill(printable(line)) for line in diagnosis.text))

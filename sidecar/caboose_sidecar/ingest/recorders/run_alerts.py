@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Protocol
 
-from caboose_sidecar.alerts.rule import LiveRank, LiveRun, Rule
+from caboose_sidecar.alerts.rule import LiveRank, LiveRun, Watcher
 from caboose_sidecar.alerts.stream_health import StreamHealth
 from caboose_sidecar.alerts.table import RUN_RULES
 from caboose_sidecar.awake_clock import awake
@@ -52,7 +52,7 @@ class RunAlerts:
         self._namespaces = namespaces
         self._stall_after = stall_after
         self._workers = workers
-        self._rules: dict[str, list[Rule[LiveRun]]] = {}
+        self._rules: dict[str, list[Watcher[LiveRun]]] = {}
         self._due: dict[str, _Ranks] = {}
         self._moves: dict[str, float] = {}  # by run, the last of its ranks on other hosts
         self._next_round = 0.0
