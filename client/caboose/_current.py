@@ -22,6 +22,7 @@ def init(
     logdir: str | os.PathLike[str] | None = None,
     address: str | None = None,
     config: Any = None,
+    labels: Mapping[str, Any] | None = None,
     rank: int | None = None,
     world_size: int | None = None,
     resume: bool | None = None,
@@ -40,10 +41,15 @@ def init(
     """
     if config is not None and as_mapping(config) is None:
         raise ValueError(f"config must be {CONFIG_KINDS}, not {type(config).__name__}")
+    if labels is not None and not isinstance(labels, Mapping):
+        raise ValueError(f"labels must be a mapping such as a dict, not {type(labels).__name__}")
     settings = resolve_settings(
         name, logdir, address, rank, world_size, resume_step, log_every, attach, resume=resume, fork=fork
     )
-    return start(settings, config, current)
+    run = start(settings, config, current)
+    if labels:
+        run.update_labels(labels)
+    return run
 
 
 def start(settings: Settings, config: Any = None, current: bool = True) -> Run:

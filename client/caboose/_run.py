@@ -313,6 +313,12 @@ class Run:
         if self._enabled:
             self._recorder.update_config(config)
 
+    @never_raises(None)
+    def update_labels(self, labels: Mapping[str, Any]) -> None:
+        """Set labels, which describe the run and are no settings. A value of None removes one."""
+        if self._enabled:
+            self._recorder.describe("labels", labels)
+
     @never_raises(False)
     def is_log_step(self, step: int | None = None) -> bool:
         """Whether `log_every` keeps BATCH scalars at this step."""
@@ -421,15 +427,17 @@ class Run:
         self._recorder.losses.restore(windows)
 
     def _begin_again(self, settings: Settings) -> None:
-        """Close the run, and open it anew with these settings and the same config."""
+        """Close the run, and open it anew with these settings and the same config and labels."""
         self._recorder.gpu_queue.wait(monotonic() + _STATE_SECONDS)
-        config, earlier = self._recorder.config, self._handle
+        config, labels, earlier = self._recorder.config, self._recorder.labels, self._handle
         if (stream := earlier.first_stream) and stream.info.is_trainer and not stream.info.parent:
             stream.wants_notices = False  # it would be asked to say what the next stream says
         self.close(0)
         self._start(settings.opened_now(), self._is_copy)
         self._handle.succeed(earlier)
         self._open(config or None)
+        if labels:
+            self.update_labels(labels)
 
 
 def _seconds(timeout: object) -> float:

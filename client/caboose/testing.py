@@ -18,7 +18,7 @@ from caboose._run import Run
 from caboose._shared import records
 from caboose._shared.limits import Limits, Reason
 from caboose._shared.media.base import Media
-from caboose._shared.records import Config, Goodbye, Level, Progress, Table, Text
+from caboose._shared.records import About, Config, Goodbye, Level, Progress, Table, Text
 from caboose._transport.stream import Stream
 from caboose._transport.stream_handle import StreamHandle
 
@@ -61,6 +61,8 @@ def _as_dicts(frame: bytes) -> Iterator[dict[str, Any]]:
             yield {"kind": "progress"} | {name: getattr(record, name) for name in fields}
         case Config(hparams=False):
             yield {"kind": "config", "value": record.values, "time": record.time}
+        case About(part="labels"):
+            yield {"kind": "labels", "value": record.values, "time": record.time}
         case Goodbye():
             yield {"kind": "end"} | {
                 name: getattr(record, name) for name in ("state", "reason", "step", "time")

@@ -15,6 +15,7 @@ from caboose_sidecar.commands import (
     demo,
     diff,
     export,
+    label,
     list_runs,
     logs,
     run,
@@ -30,7 +31,22 @@ from caboose_sidecar.errors import Refusal
 
 COMMANDS = [
     module.command
-    for module in (demo, diff, export, list_runs, logs, run, serve, show, status, stop, sync, watch, why)
+    for module in (
+        demo,
+        diff,
+        export,
+        label,
+        list_runs,
+        logs,
+        run,
+        serve,
+        show,
+        status,
+        stop,
+        sync,
+        watch,
+        why,
+    )
 ]
 
 

@@ -41,6 +41,7 @@ class Recorder:
         self._media = MediaSender(handle, self.gpu_queue, limits.record.value, self._shown_as)
         self._first_kinds: dict[str, str] = {}  # by tag, of those that are no scalars
         self.config: dict[str, Any] = {}
+        self.labels: dict[str, Any] = {}
         self._log_every = settings.log_every
         self._hparams_due = False
         self.admitted_losses: dict[
@@ -223,9 +224,13 @@ class Recorder:
             position = self._position([tag], step, level)
             self._media.send(kind, tag, value, self._within_text_limit(tag, text), position, **options)
 
-    def describe(self, key: str, values: Mapping[str, Any]) -> None:
+    def describe(self, key: str, values: object) -> None:
         """Set one part of the run's `about`."""
-        if (plain := self._settings(f"the run's {key}", values)) is not None:
+        if not isinstance(values, Mapping):
+            self._skip(f"the run's {key}", values, "a mapping")
+        elif (plain := self._settings(f"the run's {key}", values)) is not None:
+            if key == "labels":
+                self.labels.update(plain)
             self.handle.send_record(records.About(key, plain, time=time()))
 
     def add_losses(self, prefix: str, components: object, weight: object, total: object) -> None:

@@ -17,6 +17,7 @@ from caboose_sidecar.discovery.left_journals import deliver_left_journals
 from caboose_sidecar.errors import Refusal
 from caboose_sidecar.index.backlog import backlog_of
 from caboose_sidecar.index.database import Index
+from caboose_sidecar.logdir import layout
 from caboose_sidecar.query import catalog
 from caboose_sidecar.query.catalog import NotFound, RunView
 from caboose_sidecar.query.overview import Overviews
@@ -36,7 +37,7 @@ def opened(logdir: str, cache_dir: str, spool: str) -> Iterator[Index]:
         raise Refusal(f"cannot use the index in {cache_dir}: {error}") from None
 
 
-def _as_name(index: Index, typed: str) -> str:
+def as_name(index: Index, typed: str) -> str:
     """A shell completes a run's path, with the log directory before it."""
     path = os.path.abspath(typed)
     is_path = path.startswith(f"{index.logdir}/") and not os.path.exists(
@@ -49,7 +50,7 @@ def find_runs(index: Index, globs: Sequence[str]) -> dict[str, dict[int, str]]:
     """With their ranks' directories. With no glob, all. Raises NotFound for one that fits no run."""
     chosen: dict[str, dict[int, str]] = {}
     known = None
-    for glob in [_as_name(index, each) for each in globs] or ["*"]:
+    for glob in [as_name(index, each) for each in globs] or ["*"]:
         found = {}
         with contextlib.suppress(NotFound):
             if globs and not set(glob) & set("*?"):  # a name needs no walk through the log directory
@@ -61,6 +62,21 @@ def find_runs(index: Index, globs: Sequence[str]) -> dict[str, dict[int, str]]:
             if not (found := catalog.matching_runs(known, [glob] if globs else [])) and globs:
                 raise NotFound("run", glob, known)
         chosen |= found
+    return chosen
+
+
+def is_run_path(index: Index, typed: str) -> bool:
+    return as_name(index, typed) != typed and os.path.lexists(typed)
+
+
+def whole_runs(index: Index, globs: Sequence[str]) -> dict[str, dict[int, str]]:
+    """As `find_runs`, for a command that changes them."""
+    chosen = find_runs(index, globs)
+    for name, directories in chosen.items():
+        if name != (run := catalog.run_of(directories)):
+            raise Refusal(f"{name!r} is one attempt, and only the whole run {run!r} can be changed")
+        if layout.is_host_directory(name):
+            raise Refusal(f"{name!r} has a host's readings, and is no run")
     return chosen
 
 

@@ -97,6 +97,7 @@ class StreamSummary(Struct):
     progress: dict[str, Progress] = {}
     config: dict[str, Any] = {}
     about: dict[str, dict[str, Any]] = {}
+    labels: dict[str, tuple[float, Any]] = {}  # each with the time at which it was set
     exit: Exit | None = None
     unfinished_lines: UnfinishedLines | None = None
     dropped: dict[str, int] = {}
@@ -128,6 +129,8 @@ class StreamSummary(Struct):
                 self.from_start |= record.from_start
             case Config():
                 self.config.update(record.values)
+            case About(part="labels"):
+                self.labels.update({key: (record.time, value) for key, value in record.values.items()})
             case About():
                 self.about[record.part] = self.about.get(record.part, {}) | record.values
             case Episodes():

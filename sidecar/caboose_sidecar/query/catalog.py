@@ -14,8 +14,9 @@ from caboose_sidecar.index import indexer
 from caboose_sidecar.index.database import Index
 from caboose_sidecar.index.series_ids import KINDS_OF_SERIES, Kind, series_id
 from caboose_sidecar.logdir import layout
+from caboose_sidecar.logdir.label_file import Given
 from caboose_sidecar.logdir.listing import by_run
-from caboose_sidecar.query import alerts, matching, overview, runs, series
+from caboose_sidecar.query import alerts, labels, matching, overview, runs, series
 from caboose_sidecar.query.attempts.history import History, history_of
 from caboose_sidecar.query.runs import RunReport
 from caboose_sidecar.query.series import Series
@@ -65,11 +66,16 @@ def matching_runs(known: Mapping[str, dict[int, str]], globs: Sequence[str]) -> 
     return dict(sorted(chosen.items()))
 
 
+def run_of(directories: Mapping[int, str]) -> str:
+    return layout.run_and_rank(next(iter(directories.values())))[0]
+
+
 class RunView:
     """One run as it is now, or as `NAME@N` stood. It does not change until it is closed."""
 
     def __init__(self, index: Index, name: str) -> None:
         self.name, self.directories = find_run(index, name)
+        self._given: Sequence[Given] = labels.given_to(index, [self.run]).get(self.run, ())
         self._db = index.snapshot(self.directories.values())
         try:
             self.check_attempt(self.until)
@@ -78,10 +84,12 @@ class RunView:
             raise
 
     @classmethod
-    def within(cls, snapshot: sqlite3.Connection, name: str, directories: dict[int, str]) -> RunView:
+    def within(
+        cls, snapshot: sqlite3.Connection, name: str, directories: dict[int, str], given: Sequence[Given] = ()
+    ) -> RunView:
         """For a caller that has brought many runs up to date at once, and closes the snapshot itself."""
         view = cls.__new__(cls)
-        view.name, view.directories, view._db = name, directories, snapshot
+        view.name, view.directories, view._db, view._given = name, directories, snapshot, given
         return view
 
     def close(self) -> None:
@@ -100,7 +108,7 @@ class RunView:
     @property
     def run(self) -> str:
         """Its name without `@N`."""
-        return layout.run_and_rank(next(iter(self.directories.values())))[0]
+        return run_of(self.directories)
 
     @property
     def until(self) -> int | None:
@@ -118,10 +126,10 @@ class RunView:
 
     def as_it_stood(self, number: int) -> RunView:
         """It shares this view's snapshot, so do not close it."""
-        return RunView.within(self._db, f"{self.run}@{number}", self.directories)
+        return RunView.within(self._db, f"{self.run}@{number}", self.directories, self._given)
 
     def report(self, liveness: Liveness) -> RunReport:
-        return runs.run_report(self.name, self.history, liveness)
+        return runs.run_report(self.name, self.history, liveness, self._given)
 
     def size(self) -> int:
         """The bytes of its event files."""
@@ -198,11 +206,12 @@ def each_run(index: Index, chosen: Mapping[str, dict[int, str]], hurried: bool =
     """
     with contextlib.closing(index.connect()) as db:
         stats = index.stats(directory for ranks in chosen.values() for directory in ranks.values())
+        given = labels.given_to(index, map(run_of, chosen.values()))
         for name, directories in chosen.items():
             present = {rank: each for rank, each in directories.items() if stats.get(each) != {}}
             with contextlib.suppress(PermissionError):
                 index.renew(db, present.values(), hurried, stats)
-            view = RunView.within(db, name, present)
+            view = RunView.within(db, name, present, given.get(run_of(directories), ()))
             if present and (view.until is None or 0 < view.until <= len(view.history.attempts)):
                 yield view
 

@@ -15,7 +15,7 @@ from caboose_sidecar.index.backlog import Unread, backlog_of
 from caboose_sidecar.index.database import Index
 from caboose_sidecar.logdir import layout
 from caboose_sidecar.logdir.listing import Listing, by_run
-from caboose_sidecar.query import alerts, runs
+from caboose_sidecar.query import alerts, labels, runs
 from caboose_sidecar.query.alerts import AlertReport
 from caboose_sidecar.query.attempts.history import history_of
 from caboose_sidecar.query.runs import RunReport
@@ -78,8 +78,11 @@ class Overviews:
                 look = self._look(db, [name for name, at in written_at.items() if at >= began])
                 names = list(look.runs)
             histories = ((name, history_of(db, look.runs[name])) for name in names)
+            given = labels.given_to(index, names)
             reports = (
-                runs.run_report(name, each, liveness) for name, each in histories if not each.is_withdrawn
+                runs.run_report(name, each, liveness, given.get(name, ()))
+                for name, each in histories
+                if not each.is_withdrawn
             )
             shown = _live_and_recent(reports)
             look.shown, look.updated_at, self._last = [run.name for run in shown], began, look

@@ -11,7 +11,8 @@ from msgspec import json
 from caboose_sidecar.index import indexer
 from caboose_sidecar.index.database import Index
 from caboose_sidecar.logdir.listing import Stats
-from caboose_sidecar.query import listed_runs
+from caboose_sidecar.query import labels, listed_runs
+from caboose_sidecar.query.catalog import run_of
 from caboose_sidecar.query.listed_runs import Chosen, ListedRun, Wanted
 from caboose_sidecar.query.states import LIVE_STATES, Liveness
 
@@ -25,12 +26,13 @@ def list_runs(
     """Another `version` of Caboose may answer otherwise. `catch_up` gets the directories to be read."""
     question = json.encode([version, *ListedRun.__dataclass_fields__, wanted])
     stats = index.stats(directory for ranks in chosen.values() for directory in ranks.values())
-    signatures = {name: _signature(ranks, stats) for name, ranks in chosen.items()}
+    given = labels.given_to(index, map(run_of, chosen.values()))
+    signatures = {
+        name: signature(ranks, stats) + repr(given.get(run_of(ranks))) for name, ranks in chosen.items()
+    }
     with contextlib.closing(index.connect()) as db:
         rows = db.execute("SELECT run, signature, answer FROM remembered WHERE question = ?", (question,))
-        found = {
-            name: _decode(answer) for name, signature, answer in rows if signatures.get(name) == signature
-        }
+        found = {name: _decode(answer) for name, kept, answer in rows if signatures.get(name) == kept}
         rest = {name: ranks for name, ranks in chosen.items() if name not in found}
         catch_up([directory for ranks in rest.values() for directory in ranks.values()])
         fresh = listed_runs.list_runs(index, Liveness(), False, rest, wanted)
@@ -46,7 +48,7 @@ def list_runs(
     return [found[name] for name in chosen if name in found]
 
 
-def _signature(ranks: Mapping[int, str], stats: Mapping[str, Stats]) -> str:
+def signature(ranks: Mapping[int, str], stats: Mapping[str, Stats]) -> str:
     return repr(
         [
             (rank, name, indexer.signature(stat))

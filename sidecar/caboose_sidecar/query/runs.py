@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from caboose._shared.exit_statuses import outcome_of_status
 from caboose._shared.records import TRAINING_PHASE, Exit, Parent
 from caboose_sidecar.index.stream_summary import StreamSummary
+from caboose_sidecar.logdir.label_file import Given
 from caboose_sidecar.query.attempts.history import History
 from caboose_sidecar.query.attempts.launches import Launch
 from caboose_sidecar.query.attempts.openings import Opening, last_unpurged_steps
+from caboose_sidecar.query.labels import labels_of
 from caboose_sidecar.query.states import Liveness, badness
 
 
@@ -124,7 +127,7 @@ def worst_of(ranks: list[RankReport]) -> RankReport | None:
     return max(ranks, key=lambda rank: badness(rank.state), default=None)
 
 
-def run_report(name: str, history: History, liveness: Liveness) -> RunReport:
+def run_report(name: str, history: History, liveness: Liveness, given: Sequence[Given] = ()) -> RunReport:
     launch = history.latest.launch if history.latest else Launch(0)
     ranks = rank_reports(history, launch, liveness)
     worst = worst_of(ranks)
@@ -151,7 +154,7 @@ def run_report(name: str, history: History, liveness: Liveness) -> RunReport:
         parent=parent_report(history.parent),
         seconds=history.seconds(),
         origin=history.origin(),
-        labels=history.about("labels"),
+        labels=labels_of(history, given),
         exit_status=next((each.status for each in exits if each), None),
         step_seconds=next((each.step_seconds for each in ranks if each.step_seconds), None),
         eta_seconds=etas[0] if etas and worst and worst.state == "running" else None,
