@@ -33,6 +33,7 @@ TRAINER = f"""
         run.log_table('table', ['a', 'b'], [[float('nan'), None], [2**70, {{'c': [1]}}]], step=2)
         run.log_image('sample', numpy.zeros((2, 2), 'u1'), step=1)
         run.log_histogram('sample', [1, 2], step=1)
+        run.log_audio('sample', [0.5], step=1)
         run.progress(3, total=10, epoch=0.5)
         run.log({{'none': None}})
         assert run.flush(60)
@@ -101,7 +102,8 @@ def schemathesis_settings():
         return f'parameters."query.{parameter}" = {{ dictionary = "{dictionary}", probability = 0.85 }}'
 
     lines += [draw("run", "run"), draw("latest", "scalar")]
-    for route, tags in (("scalars", "scalar"), ("text", "text"), ("images", "text"), ("histograms", "text")):
+    for route in ("scalars", "text", "images", "histograms", "audio"):
+        tags = "scalar" if route == "scalars" else "text"
         lines += ["[[operations]]", f'include-path = "/api/v1/{route}"', draw("tag", tags)]
     for route in ("runs", "curves"):  # a schema cannot say which filters, steps and windows make sense
         lines += ["[[operations]]", f'include-path = "/api/v1/{route}"', draw("tag", "scalar")]
@@ -130,9 +132,8 @@ def test_generated_requests_get_answers_that_conform_to_the_schema(lab):
     answers = Counter((urlsplit(each["request"]["url"]).path, each["response"]["status"]) for each in entries)
     print(report, answers)
     answered = {path for path, status in answers if status == 200}
-    assert daemon.get("/openapi.json")["paths"].keys() - answered == {
-        "/api/v1/image"
-    }  # its id cannot be guessed
+    unguessable = {"/api/v1/image", "/api/v1/sound"}  # they take a hash
+    assert daemon.get("/openapi.json")["paths"].keys() - answered == unguessable
     for route in ("tags", "scalars", "text"):
         assert answers[f"/api/v1/{route}", 200] >= 5 and answers[f"/api/v1/{route}", 404], answers
 
