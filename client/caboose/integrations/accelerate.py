@@ -54,6 +54,8 @@ class CabooseTracker(Adapter, GeneralTracker):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__ = {**state, "_steps_by_optimizer": weakref.WeakKeyDictionary()}
+        self._reporter.script_owns_loop = True
+        self._count_steps()  # this may be another process
 
     @property
     def run(self) -> Run:

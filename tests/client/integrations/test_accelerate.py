@@ -92,7 +92,8 @@ def test_a_checkpointed_tracker_finds_its_unnamed_run_again(jobs):
     state, reason = jobs.outcome(run)
     assert state == "failed"
     assert "the loss exploded" in reason
-    jobs.play("unnamed_resume", "branch")
+    jobs.play("unpickled", "unnamed_resume", "branch")
+    assert jobs.steps("unpickled", "loss") == [1, 2, 3, 4]
     assert jobs.steps(run, "loss") == TWELVE
     assert len(jobs.steps(run, "loss", history="all")) == 15
     assert jobs.outcome(run) == jobs.outcome("child") == ("finished", None)

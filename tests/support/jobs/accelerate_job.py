@@ -1,5 +1,6 @@
 import pickle
 import time
+from pathlib import Path
 
 import torch
 from accelerate import Accelerator, DeepSpeedPlugin
@@ -83,6 +84,11 @@ def two_stages():
 
 def no_end():
     Job(CabooseTracker("no-end")).epoch()
+    Path("tracker").write_bytes(pickle.dumps(CabooseTracker("unpickled")))
+
+
+def unpickled():
+    Job(pickle.loads(Path("tracker").read_bytes())).epoch()
 
 
 def branch():

@@ -25,11 +25,11 @@ def steps(api, run, tag="train/loss", **query):
 
 
 def test_every_tag_and_value_of_the_stock_callback_is_logged(api, shared_lab):
-    stock, ours = Accumulator(shared_lab.root / "stock-logs"), Accumulator(shared_lab.logdir)
+    stock, ours = Accumulator(shared_lab.root / "stock-logs"), Accumulator(shared_lab.logdir / "stock")
     tags = stock.tags("stock")
     assert {"train/loss", "eval/score", "train/train_runtime", "test/extra"} <= set(tags["scalars"])
     for tag in tags["scalars"]:
-        assert ours.scalars("stock", tag) == stock.scalars("stock", tag), tag
+        assert ours.scalars(".", tag) == stock.scalars("stock", tag), tag
     assert len(tags["text"]) == 3
     for tag in tags["text"]:
         assert api.texts("stock", tag.removesuffix("/text_summary")) == stock.markup("stock", tag), tag
