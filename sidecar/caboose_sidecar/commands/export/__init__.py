@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+from importlib.util import find_spec
+from pathlib import Path
+
 import click
 
 from caboose_sidecar.commands import options
+from caboose_sidecar.errors import Refusal
+
+_FORMS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet"}
 
 
 @click.command("export")
@@ -27,10 +33,16 @@ from caboose_sidecar.commands import options
 @click.option(
     "--format",
     "form",
-    type=click.Choice(["csv", "jsonl"], case_sensitive=False),
-    help="By default csv, unless the output's name ends in .jsonl.",
+    type=click.Choice(["csv", "jsonl", "parquet"], case_sensitive=False),
+    help="By default csv, unless the output's name ends in .jsonl or .parquet.",
 )
-@click.option("-o", "--output", metavar="FILE", default="-", help="By default standard output.")
+@click.option(
+    "-o",
+    "--output",
+    metavar="PATH",
+    default="-",
+    help="A file, or for parquet a folder. By default standard output.",
+)
 @options.spool
 @options.cache_dir
 def command(
@@ -48,6 +60,10 @@ def command(
     from caboose_sidecar.commands import reading
     from caboose_sidecar.commands.export import rows
 
-    form = form or ("jsonl" if output.lower().endswith((".jsonl", ".ndjson")) else "csv")
+    form = form or _FORMS.get(Path(output).suffix.lower(), "csv")
+    if form == "parquet" and output == "-":
+        raise click.UsageError("--format parquet writes a folder, so name one with -o")
+    if form == "parquet" and not find_spec("pyarrow"):
+        raise Refusal("--format parquet needs pyarrow: install caboose[parquet]")
     with reading.opened(logdir, cache_dir, spool) as index:
         rows.run(index, named + runs, tags, history == "all", form, output)

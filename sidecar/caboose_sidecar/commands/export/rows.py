@@ -6,6 +6,7 @@ import itertools
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
@@ -41,9 +42,23 @@ def run(
     listing = Listing() if runs else index.listing()
     chosen = reading.find_runs(index, runs) if runs else listing.runs()
     tags = index.repairing(lambda: _prepare(index, chosen, globs))
+    with index.deleted_if_corrupt():
+        if form == "parquet":
+            from caboose_sidecar.commands.export import parquet
+
+            parquet.write(index, chosen, tags, globs, hidden_too, Path(output).expanduser())
+        else:
+            _write_lines(index, chosen, tags, hidden_too, form, output)
+    for problem in index.repairing(lambda: catalog.file_problems(index)) + directory_problems(listing):
+        say(problem)
+
+
+def _write_lines(
+    index: Index, chosen: listed_runs.Chosen, tags: set[str], hidden_too: bool, form: str, output: str
+) -> None:
     selection = Selection(hidden_too=hidden_too)
     on_terminal = output == "-" and sys.stdout.isatty()
-    with index.deleted_if_corrupt(), click.open_file(output, "wb") as file:
+    with click.open_file(output, "wb") as file:
         if form == "csv":
             header = ["run", "rank", "tag", "step", "time", "value", "text"] + ["attempt"] * hidden_too
             file.write(output_formats.csv_lines([header]))
@@ -52,8 +67,6 @@ def run(
                 lines = _csv(rows) if form == "csv" else _json_lines(rows)
                 file.write(_for_terminal(lines) if on_terminal else lines)
         file.flush()  # here, where a closed pipe or a full disk is handled, and not at exit
-    for problem in index.repairing(lambda: catalog.file_problems(index)) + directory_problems(listing):
-        say(problem)
 
 
 def _prepare(index: Index, chosen: dict[str, dict[int, str]], globs: Sequence[str]) -> set[str]:
