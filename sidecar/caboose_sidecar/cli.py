@@ -24,6 +24,7 @@ from caboose_sidecar.commands import (
     status,
     stop,
     sync,
+    tidying,
     watch,
     why,
 )
@@ -47,7 +48,7 @@ COMMANDS = [
         watch,
         why,
     )
-]
+] + [tidying.mv, tidying.rm]
 
 
 @click.group(

@@ -17,7 +17,7 @@ from caboose_sidecar.discovery.left_journals import deliver_left_journals
 from caboose_sidecar.errors import Refusal
 from caboose_sidecar.index.backlog import backlog_of
 from caboose_sidecar.index.database import Index
-from caboose_sidecar.logdir import layout
+from caboose_sidecar.logdir import layout, moves
 from caboose_sidecar.query import catalog
 from caboose_sidecar.query.catalog import NotFound, RunView
 from caboose_sidecar.query.overview import Overviews
@@ -26,6 +26,7 @@ from caboose_sidecar.query.states import LIVE_STATES, Liveness
 
 @contextlib.contextmanager
 def opened(logdir: str, cache_dir: str, spool: str) -> Iterator[Index]:
+    moves.finish_interrupted(logdir)
     deliver_left_journals(index := Index(logdir, cache_dir), spool)
     if not os.path.isdir(logdir):
         raise Refusal(f"there is no log directory {logdir}")

@@ -1,8 +1,8 @@
 """One destination's thread: it reads on from the cursors, sends, saves them, and backs off on errors.
 
 All of the destination's code runs here, its import included. Other threads only add to the backlog and
-read, so nothing that it does can hold them up. It walks the log directory once, at its start, and after
-that looks only where the daemon has written.
+read, so nothing that it does can hold them up. It walks the log directory once, at its start, and again
+when runs have been moved. Otherwise it looks only where the daemon has written.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from caboose_sidecar.destinations.refused_records import RefusedRecord
 from caboose_sidecar.destinations.sink import Rejected, RetryLater, Setup, Sink
 from caboose_sidecar.destinations.specs import Spec, Wrong
 from caboose_sidecar.destinations.tail import Piece, Tail
-from caboose_sidecar.logdir import layout
+from caboose_sidecar.logdir import layout, moves
 from caboose_sidecar.logdir.listing import own_directories
 
 _REST_SECONDS = 1.0
@@ -49,6 +49,7 @@ class Follower(threading.Thread):
         self._tail = Tail(logdir, self._cursors)
         self._backlog = PendingDirectories()
         self._inherited: set[str] | None = None  # the directories that were there at the start, until read
+        self._moved_at: int | None = None
         self._sink: Sink | None = None
         self._refusals: dict[str, RefusedRecord] = {}
         self._failures = 0  # in a row
@@ -203,6 +204,7 @@ class Follower(threading.Thread):
     def _open(self) -> Sink:
         if self._inherited is None:
             self._cursors.load(time.time())
+            self._moved_at = moves.last_finished(self._logdir)
             directories = own_directories(self._logdir)
             self._backlog.add(directories)
             self._inherited = set(directories)
@@ -214,6 +216,9 @@ class Follower(threading.Thread):
     def _turn(self) -> bool:
         sink = self._sink = self._sink or self._open()
         self._commit(sink)
+        if (moved_at := moves.last_finished(self._logdir)) != self._moved_at:
+            self._backlog.add(own_directories(self._logdir))
+            self._moved_at = moved_at
         if self._tail.unread(self._host_directory):  # whose writer tells nobody
             self._backlog.add([self._host_directory])
         due = self._due(sink)

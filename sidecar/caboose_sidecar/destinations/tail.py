@@ -8,11 +8,15 @@ import os
 import re
 import struct
 import threading
+from collections.abc import Iterable
 from typing import BinaryIO, NamedTuple
 
+from caboose._shared.places import ROOT_RUN
 from caboose_sidecar.destinations.cursors import Cursors
+from caboose_sidecar.destinations.renames import Renames
 from caboose_sidecar.events import framing
 from caboose_sidecar.logdir import layout
+from caboose_sidecar.logdir.moves import Move
 
 _FIRST_EVENTS_TIME = struct.Struct(f"<{framing.HEADER_BYTES + 1}xd")
 _NAME_WITHOUT_HOST = re.compile(r".*\.caboose-[0-9]{9}", re.DOTALL)
@@ -23,10 +27,11 @@ class EventFile(NamedTuple):
     name: str
     born: float  # a run that is deleted and made again can reuse a name, an inode and a size, but not this
     size: int
+    first_directory: str = ""  # where it was written, which counts even after `caboose mv`
 
     @property
     def id(self) -> str:
-        identity = os.fsencode(f"{self.directory}/{self.name}/{self.born!r}")
+        identity = os.fsencode(f"{self.first_directory or self.directory}/{self.name}/{self.born!r}")
         return hashlib.blake2b(identity, digest_size=8).hexdigest()
 
 
@@ -46,12 +51,28 @@ def _born(file: BinaryIO) -> float:
     return float(_FIRST_EVENTS_TIME.unpack(head)[0]) if len(head) == _FIRST_EVENTS_TIME.size else 0.0
 
 
-def first_birth(path: str) -> float | None:
-    """Of a directory's first event file, whoever wrote it."""
-    for entry in layout.event_files(path):
-        with contextlib.suppress(FileNotFoundError), open(entry.path, "rb", buffering=0) as file:
-            return _born(file)
+def _described(logdir: str, directory: str, name: str, renames: Renames) -> EventFile:
+    with open(os.path.join(logdir, directory, name), "rb", buffering=0) as file:
+        place = directory, name, _born(file)
+        return EventFile(*place, os.fstat(file.fileno()).st_size, renames.first_directory(place))
+
+
+def first_file(logdir: str, directory: str, renames: Renames) -> EventFile | None:
+    """Whoever wrote it."""
+    for entry in layout.event_files(os.path.join(logdir, directory)):
+        with contextlib.suppress(FileNotFoundError):
+            return _described(logdir, directory, entry.name, renames)
     return None
+
+
+def note_moves(logdir: str, moves: Iterable[Move]) -> None:
+    """Before they are made, so that the files keep their cursors."""
+    renames, places = Renames(logdir), []
+    for source, target in moves:
+        directory, name = os.path.split(source)
+        file = _described(logdir, directory or ROOT_RUN, name, renames)
+        places.append(((os.path.dirname(target), name, file.born), file.first_directory))
+    renames.add(places)
 
 
 def _ends(file: BinaryIO, start: int, block: framing.Block) -> list[int]:
@@ -68,6 +89,7 @@ class Tail:
     def __init__(self, logdir: str, cursors: Cursors) -> None:
         self._logdir = logdir
         self._cursors = cursors
+        self._renames = Renames(logdir)
         self._host = layout.host_name()
         self._own_name = re.compile(rf"events\.out\.tfevents\.\d+\.{re.escape(self._host)}\.\d+\.caboose")
         self._looking = threading.Lock()
@@ -90,10 +112,12 @@ class Tail:
         start = self._cursors.position(file.id)
         path = os.path.join(self._logdir, file.directory, file.name)
         with contextlib.suppress(FileNotFoundError), open(path, "rb", buffering=0) as opened:
-            if _born(opened) == file.born and (block := framing.read_block(opened, start, size)).end > start:
+            if _born(opened) != file.born:
+                return None
+            if (block := framing.read_block(opened, start, size)).end > start:
                 ends = _ends(opened, start, block)
                 return Piece(file, start, block.end, block.payloads, ends, block.damaged_bytes)
-        self._torn[file.id] = file.size
+            self._torn[file.id] = file.size
         return None
 
     def _if_ours(self, directory: str, entry: os.DirEntry[str]) -> EventFile | None:
@@ -103,8 +127,7 @@ class Tail:
         stat = entry.stat()
         signature = stat.st_ino, stat.st_size, stat.st_mtime_ns
         if entry.path not in self._seen or self._seen[entry.path][0] != signature:
-            with open(entry.path, "rb", buffering=0) as opened:
-                file = EventFile(directory, entry.name, _born(opened), stat.st_size)
+            file = _described(self._logdir, directory, entry.name, self._renames)
             self._seen[entry.path] = signature, file if named or self._claim(file) else None
         return self._seen[entry.path][1]
 

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 
 from caboose_sidecar.index.backlog import backlog_of
 from caboose_sidecar.index.database import Index
+from caboose_sidecar.logdir import moves
 
 _ROUND_SECONDS = 5.0
 _LOOK_SECONDS = 0.5
@@ -28,6 +29,7 @@ def keep_warm(index: Index, written: set[str]) -> None:
         is_due = time.monotonic() >= next_round
         if is_due:
             next_round = time.monotonic() + _ROUND_SECONDS
+            moves.finish_interrupted(index.logdir)
         # The first look at older files waits for a round, unless somebody asks: the daemon is still starting.
         older_too = is_due if index.is_behind is None else index.is_behind
         if older_too or (is_due and written):

@@ -16,6 +16,7 @@ from caboose_sidecar.events import framing
 HPARAMS_PREFIX = (
     f"{HARDWARE_DIRECTORY}/_hparams."  # begins the name of a directory that only TensorBoard reads
 )
+TRASH = f"{HARDWARE_DIRECTORY}/.trash"
 _BLOCK_BYTES = 1 << 20
 _RANK = re.compile(r"rank-([1-9][0-9]{0,8})")
 _SPELT_BYTE = re.compile(rb"\\x([89a-f][0-9a-f])")

@@ -62,7 +62,7 @@ def _entries(paths: dict[str, str], directory: str) -> _Entries:
     with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(path) as entries:
         for entry in entries:
             name = f"{directory}/{layout.spelt(entry.name)}".removeprefix("./")
-            if name.startswith(layout.HPARAMS_PREFIX):
+            if name.startswith((layout.HPARAMS_PREFIX, layout.TRASH)):
                 continue
             if entry.is_dir(follow_symlinks=False):
                 found.directories[name] = entry.path

@@ -19,6 +19,7 @@ from caboose_sidecar.discovery.left_journals import deliver_left_journals
 from caboose_sidecar.errors import Refusal
 from caboose_sidecar.index.database import Index
 from caboose_sidecar.index.series_ids import Kind
+from caboose_sidecar.logdir import moves
 from caboose_sidecar.query import curves, listed_runs, study
 from caboose_sidecar.query.catalog import NotFound
 from caboose_sidecar.query.matching import matching
@@ -49,6 +50,7 @@ class LogDirectory:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         cache = os.environ.get("CABOOSE_CACHE_DIR", "").strip() or f"{places.state_directory()}/cache"
         self._index = Index(logdir := places.real_path(path), places.real_path(cache))
+        moves.finish_interrupted(logdir)
         self._spool = places.real_path(os.environ.get("CABOOSE_SPOOL", "").strip() or places.default_spool())
         deliver_left_journals(self._index, self._spool)
         if not os.path.isdir(logdir):

@@ -10,11 +10,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from caboose_sidecar.destinations.records import Record
+from caboose_sidecar.destinations.renames import Renames
 from caboose_sidecar.destinations.sink import Setup, Sink
 from caboose_sidecar.destinations.sinks import wandb_service
 from caboose_sidecar.destinations.sinks.wandb_service import wandb
 from caboose_sidecar.destinations.specs import Wrong
-from caboose_sidecar.destinations.tail import first_birth
+from caboose_sidecar.destinations.tail import first_file
 from caboose_sidecar.logdir import layout
 
 # W&B drops a point whose own step is lower than the last. So its step only counts, and charts go by this.
@@ -32,7 +33,8 @@ class WandbRuns(Sink):
         # The SDK refuses a second open run with the same id, even in another project.
         self._id_ending = "" if setup.spec.is_first_of_its_kind else f"/{setup.spec.target}"
         self._open: dict[str, Any] = {}
-        self._births: dict[str, float] = {}
+        self._renames = Renames(setup.logdir)
+        self._births: dict[str, str] = {}  # where and when each directory's first file was made
         self._checked_files: dict[str, str] = {}
         self._exit_codes: dict[str, int] = {}
         self._used_at: dict[str, float] = {}
@@ -102,7 +104,8 @@ class WandbRuns(Sink):
         directory = record.directory
         if self._checked_files.get(directory) != record.file.id:
             # A resumed run keeps its first file, and so its id. One that was deleted and made again does not.
-            birth = first_birth(os.path.join(self._logdir, directory)) or record.file.born
+            first = first_file(self._logdir, directory, self._renames) or record.file
+            birth = f"{first.first_directory}/{first.born!r}"
             if directory in self._open and birth != self._births[directory]:
                 self._finish(directory)
             self._births[directory], self._checked_files[directory] = birth, record.file.id
@@ -111,7 +114,7 @@ class WandbRuns(Sink):
         return self._open[directory]
 
     def _init(self, directory: str) -> Any:
-        identity = f"{directory}/{self._births[directory]!r}{self._id_ending}"
+        identity = self._births[directory] + self._id_ending
         run = wandb.init(
             entity=self._entity or None,
             project=self._project,
