@@ -9,6 +9,7 @@ import time
 from typing import NamedTuple
 
 from caboose._heartbeat.gpus import allocator
+from caboose._shared.profile import MOST_GROUPS
 
 _WORKERS_READ = 8  # each read can wait for the GIL
 
@@ -18,6 +19,7 @@ class ProcessTotals(NamedTuple):
     cpu_wait: float | None
     process_cpu: float
     compilations: int | None
+    processes: int | None
 
 
 def _read(path: str) -> bytes:
@@ -26,24 +28,36 @@ def _read(path: str) -> bytes:
 
 
 def totals(native_thread_id: int) -> ProcessTotals:
-    running = waiting = compilations = None
+    running = waiting = compilations = processes = None
     with contextlib.suppress(OSError, ValueError):
         fields = _read(f"/proc/self/task/{native_thread_id}/schedstat").split()
         running, waiting = (int(each) / 1e9 for each in fields[:2])
     with contextlib.suppress(Exception):  # it is not imported, only half imported, or has changed
         compilations = int(sys.modules["torch._dynamo.utils"].counters.get("frames", {}).get("total", 0))
-    return ProcessTotals(running, waiting, time.process_time(), compilations)
+    with contextlib.suppress(Exception):  # an `itertools.count` shows its value only as text
+        processes = int(repr(sys.modules["multiprocessing.process"]._process_counter).strip("count()"))
+    return ProcessTotals(running, waiting, time.process_time(), compilations, processes)
 
 
-def collectives() -> int | None:
-    with contextlib.suppress(Exception):  # as above, or there is no group
-        group = sys.modules["torch.distributed.distributed_c10d"]._world.default_pg
-        return int(group._get_sequence_number_for_group())
-    return None
+def collectives() -> dict[str, int]:
+    """Those begun in each of torch's process groups, by the name that all of its ranks know it by."""
+    begun = {}
+    with contextlib.suppress(Exception):  # as above
+        names = sys.modules["torch.distributed.distributed_c10d"]._world.pg_names
+        for group, name in list(names.items())[:MOST_GROUPS]:
+            with contextlib.suppress(RuntimeError):  # its backend does not count
+                begun[str(name)] = int(group._get_sequence_number_for_group())
+    return begun
 
 
 def cores() -> int | None:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+
+
+def has_started_cuda() -> bool:
+    with contextlib.suppress(Exception):  # torch is not imported, or only half
+        return bool(sys.modules["torch.cuda"].is_initialized())
+    return False
 
 
 def gpus_in_use() -> list[int]:

@@ -107,7 +107,8 @@ class Profiler:
                 cores=counters.cores(),
                 workers=workers,
                 worker_cores=worker_cores and round(worker_cores, 2),
-                collectives=counters.collectives(),
+                groups=counters.collectives(),
+                has_cuda=counters.has_started_cuda(),
                 gpus=counters.gpus_in_use(),
             )
             for name, now, then in zip(before._fields, self._totals, before, strict=True):

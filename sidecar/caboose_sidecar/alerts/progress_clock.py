@@ -1,4 +1,4 @@
-"""When a trainer last made progress, and how long it usually pauses."""
+"""When a trainer last made progress, how long it usually pauses, and what counts as a stall."""
 
 from __future__ import annotations
 
@@ -7,12 +7,23 @@ from typing import Any
 
 import numpy as np
 
+from caboose._shared.profile import LONGEST_MOVING_SECONDS, Profile
 from caboose._shared.records import Progress
+from caboose_sidecar.alerts.evidence.places import RECENT_WINDOWS
 from caboose_sidecar.awake_clock import awake
 from caboose_sidecar.events.scalar_events import Rows
 
 _LEAST_SECONDS = 300.0
 _TIMES_THE_LONGEST_PAUSE = 5
+
+
+def stall_limit(longest_pause: float, least: float = _LEAST_SECONDS) -> float:
+    return max(least, _TIMES_THE_LONGEST_PAUSE * longest_pause)
+
+
+def has_stalled(quiet: float, limit: float, is_moving: bool) -> bool:
+    """A stack that moves may be in a long evaluation."""
+    return quiet > limit and (quiet > LONGEST_MOVING_SECONDS or not is_moving)
 
 
 class ProgressClock:
@@ -22,13 +33,22 @@ class ProgressClock:
         self.longest_pause = longest_pause
         # By the daemon's clock, so that a backlog is no stall. None until there is a first step.
         self.moved_at = None if step is None else awake.now()
+        self._moving_until = 0.0
         self._step = step
         self._counts: dict[str, int] = {}
         self._record_time: float | None = None
 
     @property
     def limit(self) -> float:
-        return max(_LEAST_SECONDS, _TIMES_THE_LONGEST_PAUSE * self.longest_pause)
+        return stall_limit(self.longest_pause)
+
+    @property
+    def is_moving(self) -> bool:
+        return awake.now() < self._moving_until
+
+    def observe_stacks(self, profile: Profile) -> None:
+        if profile.quiet >= profile.seconds / 2 and profile.is_moving():
+            self._moving_until = awake.now() + RECENT_WINDOWS * profile.seconds
 
     def observe(self, scalars: Sequence[Rows], progress: Sequence[Progress]) -> bool:
         """Whether these records show progress."""

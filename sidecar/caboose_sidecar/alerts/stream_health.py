@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from caboose._shared.profile import Profile
 from caboose._shared.protocol import StreamInfo
 from caboose._shared.records import Goodbye, Progress
 from caboose_sidecar.alerts.episodes import ENDED, STALLED, EpisodeBook
 from caboose_sidecar.alerts.progress_clock import ProgressClock
 from caboose_sidecar.alerts.rule import Death, StreamUpdate
-from caboose_sidecar.alerts.step_timer import StepTimer
+from caboose_sidecar.alerts.step_timer import Pause, StepTimer
 from caboose_sidecar.alerts.table import STREAM_RULES
 from caboose_sidecar.events.notes import Episodes
 from caboose_sidecar.events.scalar_events import ScalarTable
@@ -54,6 +55,10 @@ class StreamHealth:
             return  # a loader's workers log before a first step that may take long to compile
         if self.progress_clock.observe([each.rows for each in scalars], progress):
             self.book.end(STALLED)
+
+    def observe_stacks(self, profile: Profile) -> None:
+        self.step_timer.pauses.append(Pause.of(profile))
+        self.progress_clock.observe_stacks(profile)
 
     def take_over(self, helper: StreamHealth) -> None:
         """Take what a helper raised before the daemon had heard from its owner."""

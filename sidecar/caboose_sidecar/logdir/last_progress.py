@@ -1,4 +1,4 @@
-"""When a rank last logged a scalar or its progress, from the end of its newest file and with no index."""
+"""When a rank last made progress or moved its stack, from the end of its newest file and with no index."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import contextlib
 
 from google.protobuf.message import DecodeError
 
+from caboose._shared.profile import LONGEST_MOVING_SECONDS, Profile
 from caboose._shared.records import TIME_GIVEN, Progress
 from caboose_sidecar.events import event_metadata, framing, scalar_events
 from caboose_sidecar.logdir import layout, recovery
@@ -25,6 +26,11 @@ def last_move(path: str) -> float | None:
                     continue
                 if metadata.has_scalars:
                     return float(scalar_events.decode([payload], metadata)[1].times[0])
-                if isinstance(record := recovery.record_of(metadata, payload), Progress):
+                record = recovery.record_of(metadata, payload)
+                if isinstance(record, Progress) or (
+                    isinstance(record, Profile)
+                    and record.is_moving()
+                    and record.quiet < LONGEST_MOVING_SECONDS
+                ):
                     return record.time
     return None

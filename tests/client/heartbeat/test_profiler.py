@@ -29,7 +29,7 @@ def place_in(*calls):
         ),
         (
             ["a.py:evaluate", "b.py:train_epoch", "@/torch/nn/modules/module.py:_call_impl"],
-            "computing",
+            "forward",
             "b.py:2",
         ),
         (["a.py:train", "@/torch/utils/checkpoint.py:checkpoint"], "computing", "a.py:2"),
@@ -37,10 +37,60 @@ def place_in(*calls):
         (["a.py:train", "a.py:run_batches", "b.py:checkpoint"], "computing", "b.py:2"),
         (["a.py:train", "@/torch/serialization.py:save"], "checkpoint", "a.py:2"),
         (["a.py:train", "@/torch/autograd/graph.py:_engine_run_backward"], "backward", "a.py:2"),
+        (["a.py:train", "@/torch/optim/adam.py:step"], "optimizer", "a.py:2"),
+        (
+            ["@/torch/optim/adam.py:step", "a.py:closure", "@/torch/autograd/__init__.py:backward"],
+            "backward",
+            "a.py:2",
+        ),
+        (
+            [
+                "a.py:train",
+                "@/accelerate/data_loader.py:__iter__",
+                "@/accelerate/utils/operations.py:send_to_device",
+            ],
+            "computing",
+            "a.py:2",
+        ),
+        (
+            [
+                "a.py:train",
+                "@/keras/src/trainers/data_adapters/py_dataset_adapter.py:_finite_generator",
+                "b.py:__getitem__",
+            ],
+            "data",
+            "b.py:2",
+        ),
+        (
+            ["a.py:train", "@/torch/_inductor/compile_fx.py:run", f"/cache/xy/c{'x' * 51}.py:call"],
+            "computing",
+            "a.py:2",
+        ),
+        (["a.py:train", "<eval_with_key>.3:forward"], "computing", "a.py:2"),
     ],
 )
 def test_a_stack_has_its_outermost_activity_and_the_users_innermost_line(calls, activity, line):
     assert place_in(*calls)[:2] == (activity, line)
+
+
+def test_the_call_is_the_innermost_that_a_user_would_know():
+    calls = (
+        "a.py:train",
+        "@/torch/autograd/__init__.py:backward",
+        "@/torch/autograd/graph.py:_engine_run_backward",
+    )
+    assert place_in(*calls)[2] == "backward"
+
+
+def test_a_line_that_copies_a_batch_to_a_device_is_not_data():
+    class Batch:
+        to = staticmethod(sys._getframe)
+
+    def get_batch():
+        loading = stack_of(sys._getframe())
+        return loading, stack_of(Batch.to())
+
+    assert [place_of(stack[:1])[0] for stack in get_batch()] == ["data", "computing"]
 
 
 def test_the_collectors_time_is_counted_and_a_signal_during_a_collection_still_arrives(lab):

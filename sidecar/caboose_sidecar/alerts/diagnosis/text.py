@@ -72,7 +72,7 @@ def text_of(diagnosis: Diagnosis, evidence: Evidence, ruled_out: list[str]) -> I
         yield f"Time {'goes' if diagnosis.state == 'running' else 'went'} to: {split}."
     if diagnosis.places:
         rest = f"; and {len(diagnosis.places) - 8} more places" * (len(diagnosis.places) > 8)
-        yield f"Since the last step: {'; '.join(map(_place, diagnosis.places[:8]))}{rest}."
+        yield f"Places: {'; '.join(map(_place, diagnosis.places[:8]))}{rest}."
     elif diagnosis.lines and is_unexplained:
         lines = ", ".join(f"{os.path.basename(line)} {share:.0%}" for line, share in diagnosis.lines.items())
         yield f"Your costliest lines: {lines}."

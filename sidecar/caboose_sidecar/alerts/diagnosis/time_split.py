@@ -21,7 +21,7 @@ def time_split(evidence: Evidence, rank: RankEvidence, profiles: Sequence[Profil
         "waiting for other ranks": share_of(in_activities("collective"), profiles),
     }
     rest = max(1 - sum(split.values()), 0)
-    if not rank.gpus:  # without one, only time on a core is computing
+    if not rank.is_on_gpu:  # without one, only time on a core is computing
         split["waiting for a core"] = rest * share_of(shares.waiting_for_a_core, profiles)
         on_a_core = share_of(
             lambda each: each.seconds if each.process_cpu is None else each.process_cpu, profiles

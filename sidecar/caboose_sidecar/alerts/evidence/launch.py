@@ -13,7 +13,7 @@ from msgspec import json
 from caboose._shared.profile import LONGEST_WINDOW_SECONDS, Profile
 from caboose_sidecar.alerts.evidence.evaluations import Evaluations
 from caboose_sidecar.alerts.evidence.places import Place
-from caboose_sidecar.alerts.evidence.shares import LEAST_SECONDS, seconds_of
+from caboose_sidecar.alerts.evidence.shares import LEAST_SECONDS, Period, seconds_of
 from caboose_sidecar.alerts.finding import Finding
 from caboose_sidecar.alerts.step_timer import PacePoint
 from caboose_sidecar.events.kinds.daemon_notes import PROFILE_TAG
@@ -29,6 +29,8 @@ _RECENT_SECONDS = 24 * 3600.0
 _MOST_PROFILES, _MOST_OF_A_RANK, _LEAST_OF_A_RANK = 8000, 1000, 16
 _MOST_POINTS = 200_000
 _MOST_ALERTS = 1000
+_BUSY_GPU_PERCENT = 80
+_LEAST_SHARE_BESIDE_AN_UNSEEN_GPU = 0.6
 _decode = json.Decoder(Profile).decode
 
 
@@ -44,6 +46,12 @@ class RankEvidence:
         stream = view.history.latest.launch.ranks[self.rank].latest
         self.last_seen, self.clock_offset = stream.last_seen, stream.clock_offset or 0.0
         self.profiles = self.profiles_until(math.inf, most_profiles)
+        self.is_dead = report.state in ("failed", "killed")
+        # By the clock that all ranks share. It died between these two, since a kill is noticed only later.
+        self.last_sign = (
+            max([self.last_seen, *(each.time for each in self.profiles[-1:])]) + self.clock_offset
+        )
+        self.dead_by = max(self.last_sign, (stream.killed_at or 0) + self.clock_offset)
 
     @property
     def name(self) -> str:
@@ -78,6 +86,22 @@ class RankEvidence:
     @property
     def gpus(self) -> list[int]:
         return self.profiles[-1].gpus if self.profiles else []
+
+    @property
+    def is_on_gpu(self) -> bool:
+        return bool(self.gpus) or any(each.has_cuda for each in self.profiles[-1:])
+
+    def gpu_percent(self, since: float) -> float | None:
+        """How busy the busiest of its GPUs has been."""
+        uses = (self.mean(Reading.GPU_UTILIZATION, since, gpu) for gpu in self.gpus)
+        return max((use for use in uses if use is not None), default=None)
+
+    def is_held_up(self, period: Period, least_unseen: float = _LEAST_SHARE_BESIDE_AN_UNSEEN_GPU) -> bool:
+        """A thread runs ahead of its GPU, so its own delays cost nothing while the GPU has work."""
+        if not self.is_on_gpu:
+            return True
+        percent = self.gpu_percent(period.start)
+        return period.share >= least_unseen if percent is None else percent < _BUSY_GPU_PERCENT
 
     @cached_property
     def evaluations(self) -> Evaluations:

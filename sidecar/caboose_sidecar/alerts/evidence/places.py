@@ -18,7 +18,7 @@ class Spot(NamedTuple):
     activity: str
     line: str
     call: str
-    is_moving: bool  # it was seen at another place too
+    is_moving: bool
     is_asleep: bool
 
 
@@ -39,8 +39,11 @@ def spot_of(profiles: Sequence[Profile], quiet: float) -> Spot | None:
         places[place.activity, place.line, place.function] += round(1000 * place.seconds)
     if not places:
         return None
-    is_asleep = all(each.thread_cpu is not None and each.thread_cpu < each.seconds / 20 for each in recent)
-    return Spot(*places.most_common(1)[0][0], is_moving=len(places) > 1, is_asleep=is_asleep)
+    return Spot(
+        *places.most_common(1)[0][0],
+        is_moving=any(each.is_moving() for each in recent),
+        is_asleep=all(each.is_asleep() for each in recent),
+    )
 
 
 def grouped(spots: Mapping[int, Spot | None]) -> list[Place]:

@@ -2,66 +2,86 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator
 
 from caboose._shared.profile import is_users_own
 from caboose_sidecar.alerts.evidence import shares
 from caboose_sidecar.alerts.evidence.launch import Evidence, RankEvidence
-from caboose_sidecar.alerts.finding import Finding, at_line, sentences
+from caboose_sidecar.alerts.finding import Finding, at_line, named_ranks, sentences
 from caboose_sidecar.alerts.rules.post_mortem import OOM_KILL, gist
 
-KINDS = ("crashed", "out_of_memory", "killed")
 _OUT_OF_MEMORY = re.compile(
     r"MemoryError|out of memory|(can't|cannot|unable to) allocate|RESOURCE_?EXHAUSTED|ALLOC_FAILED",
     re.IGNORECASE,
 )
-_ANOTHER_RANK = re.compile(r"Dist(Backend|Network)Error|/gloo/|Connection (closed|reset) by peer|NCCL.*time")
+# Only these say that the cause lies elsewhere. `DistBackendError` is raised for a rank's own errors too.
+_ANOTHER_RANK = re.compile(
+    r"Dist(Network|Store)Error|/gloo/|closed by peer|ncclRemoteError|NCCL.*time|collective.*timeout"
+)
 
 
-def is_about_another_rank(reason: str | None) -> bool:
-    return _ANOTHER_RANK.search(gist(reason)) is not None
+def _whole_error(rank: RankEvidence) -> str:
+    """NCCL gives the cause on the lines after the exception's first."""
+    reason = rank.report.reason or ""
+    return reason[reason.rfind(gist(reason)) :]
 
 
-def _blame(rank: RankEvidence) -> tuple[int, float]:
-    """When a rank fails, its launcher kills the others. When one is killed, their collectives fail."""
-    order = 1 if rank.report.state == "killed" else 2 if is_about_another_rank(rank.report.reason) else 0
-    last_profile = rank.profiles[-1].time if rank.profiles else 0
-    return order, max(rank.last_seen, last_profile) + rank.clock_offset
+def has_own_error(rank: RankEvidence) -> bool:
+    return rank.report.state == "failed" and not _ANOTHER_RANK.search(_whole_error(rank))
+
+
+def _first_to_die(dead: list[RankEvidence]) -> list[RankEvidence]:
+    """All that can have been first. A launcher kills the others at once, or their collectives fail."""
+    first_kill = min((each.dead_by for each in dead if each.report.state == "killed"), default=math.inf)
+    early = sorted((each for each in dead if each.last_sign <= first_kill), key=lambda each: each.last_sign)
+    killed = [each for each in early if each.report.state == "killed"]
+    return list(filter(has_own_error, early))[:1] or killed or early
 
 
 def findings(evidence: Evidence) -> Iterator[Finding]:
-    if not (dead := [each for each in evidence.ranks if each.report.state in ("failed", "killed")]):
+    if not (dead := [each for each in evidence.ranks if each.is_dead]):
         return
     told = {
         each.rank: each.message.splitlines() for each in evidence.alerts if each.kind in ("failed", "killed")
     }
     struck = [each for each in dead if OOM_KILL in told.get(each.rank, [""])[0]]
-    rank = min(struck or dead, key=_blame)
+    rank, *others = suspects = _first_to_die(struck or dead)
     report, error = rank.report, gist(rank.report.reason)[:300].rstrip(".")
+    who = named_ranks(sorted(each.rank for each in suspects)) if others else rank.name
     frames = re.findall(r'^[ |]*File "(.+)", line (\d+)', report.reason or "", re.MULTILINE)
     line = next((f"{path}:{number}" for path, number in reversed(frames) if is_users_own(path)), None)
     hardware = "".join(told.get(rank.rank, [])[1:2]).rstrip(".")
-    if struck or _OUT_OF_MEMORY.search(error):
-        kind, headline = "out_of_memory", f"{rank.name} ran out of memory{at_line(line)}"
+    is_named = not others
+    if struck or _OUT_OF_MEMORY.search(_whole_error(rank)):
+        kind, headline = "out_of_memory", f"{who} ran out of memory{at_line(line)}"
         details = ["The OOM killer struck in its cgroup" if struck else error, hardware]
         advice = "Use a smaller batch or fewer workers, or ask for more memory."
     elif report.state == "failed":
-        kind, headline = "crashed", f"{rank.name} failed{at_line(line)}"
+        kind, headline = "crashed", f"{who} failed{at_line(line)}"
         details, advice = [error], "`caboose show` has the whole reason, with any traceback."
+        if not has_own_error(rank) and len(evidence.ranks) > 1:
+            is_named, details = False, [error, "That error is about another rank"]
     else:
-        line = shares.main_line(rank.profiles[-1:])
-        kind, headline = "killed", f"{rank.name} was killed, and Caboose did not see by whom"
-        details = [error, hardware]
+        line = None if others else shares.main_line(rank.profiles[-1:])
+        kind, headline = (
+            "killed",
+            f"{who} {'were' if others else 'was'} killed, and Caboose did not see by whom",
+        )
+        details = ["They ended together, so nothing shows which was first"] if others else [error, hardware]
         advice = "Look in the scheduler's log and in `dmesg` for a time limit, a signal or the OOM killer."
-    if len(dead) > 1:
+        if evidence.places and len(evidence.ranks) > 1:  # it died standing
+            advice = "NCCL aborts a rank that waits too long, and says so in the job's output."
+        elif others:
+            advice = "torchrun's output names the first, with its signal. Look in the scheduler's log too."
+    if len(dead) > len(suspects):
         details.append(f"In all, {len(dead)} ranks have died")
-    step = evidence.report.step if report.step is None else report.step
     yield Finding(
         kind,
-        rank.rank,
-        step,
+        rank.rank if is_named else None,
+        evidence.report.step if report.step is None else report.step,
         sentences(headline, *details),
-        {"line": line, "error": error or None, "host": report.host},
+        {"line": line, "error": error or None, "host": report.host if is_named else None},
         advice,
     )

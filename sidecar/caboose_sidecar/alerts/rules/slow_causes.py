@@ -13,8 +13,8 @@ from caboose_sidecar.alerts.finding import at_line, listed, sentences
 from caboose_sidecar.durations import spoken
 from caboose_sidecar.readings import Reading
 
-_BUSY_GPU_PERCENT = 80
 _BUSY_WORKER_CORES = 0.6
+_SHORT_EPOCH_SECONDS = 10
 
 
 class Account(NamedTuple):
@@ -25,6 +25,7 @@ class Account(NamedTuple):
 
 class SlowCause(NamedTuple):
     kind: str
+    words: str
     least_share: float
     measure: Measure
     account: Callable[
@@ -41,39 +42,46 @@ def _idle_cores(rank: RankEvidence, period: Period) -> int | None:
 
 
 def _input(rank: RankEvidence, period: Period) -> Account | None:
-    uses = [
-        use for gpu in rank.gpus if (use := rank.mean(Reading.GPU_UTILIZATION, period.start, gpu)) is not None
-    ]
-    gpu = max(uses, default=None)
-    if gpu is not None and gpu >= _BUSY_GPU_PERCENT:  # a CPU that runs ahead of its GPU waits there too
+    profiles, seconds = period.profiles, shares.seconds_of(period.profiles)
+    workers, starts = max(each.workers for each in profiles), sum(each.processes or 0 for each in profiles)
+    # Workers fill their queue while a GPU is busy, so a wait for them is never hidden behind its work.
+    if not (rank.is_held_up(period, least_unseen=0) if workers else rank.is_held_up(period)):
         return None
-    line, idle = shares.main_line_of("data", period.profiles), _idle_cores(rank, period)
-    workers = max(each.workers for each in period.profiles)
-    loads = [each.worker_cores for each in period.profiles if each.worker_cores is not None]
+    line, idle, gpu = (
+        shares.main_line_of("data", profiles),
+        _idle_cores(rank, period),
+        rank.gpu_percent(period.start),
+    )
+    loads = [each.worker_cores for each in profiles if each.worker_cores is not None]
     load = sum(loads) / len(loads) if loads else None
-    figures = ["It has no DataLoader workers"]
-    advice = "Load in the background, as with a DataLoader's num_workers, or prepare the data beforehand."
-    if load is not None:
+    figures = []
+    if starts > max(workers, 1) * max(seconds / _SHORT_EPOCH_SECONDS, 1):
+        figures = [f"It has started {starts:,} workers anew in {spoken(seconds)}"]
+        advice = "Keep the workers from one epoch to the next, with the DataLoader's persistent_workers=True."
+    elif load is None:
+        advice = "Load in the background, as with a DataLoader's num_workers, or prepare the data beforehand."
+    elif idle == 0 and load >= _BUSY_WORKER_CORES:
+        advice = "Ask for more cores, or do less work for each sample."
+    else:
+        advice = (
+            "Try more workers."
+            if load >= _BUSY_WORKER_CORES
+            else "The workers mostly wait, as for storage. Try more of them, or a faster disk."
+        )
+    if load is not None and not figures:
         figures = [f"Its {f'{workers} workers are' if workers > 1 else 'one worker is'} at {load:.0%} CPU"]
-        if load < _BUSY_WORKER_CORES and idle != 0:
-            advice = (
-                "The workers mostly wait, as for storage. Try more of them, or put the data on a faster disk."
-            )
-        else:
-            advice = (
-                "Try more workers." if idle != 0 else "Ask for more cores, or do less work for each sample."
-            )
-    elif period.profiles[-1].thread_cpu is None:  # there is no /proc to tell
-        figures = []
     figures += [] if idle is None else [f"{idle} {'core is' if idle == 1 else 'cores are'} idle"]
-    figures += [] if gpu is None else [f"the GPU is {gpu:.0f}% busy"]
+    unseen = rank.is_on_gpu and "Caboose cannot see how busy the GPU is"
     return Account(
         sentences(
-            f"{rank.name} waits for data {period.share:.0%} of the time{at_line(line)}", listed(figures)
+            f"{rank.name} waits for data {period.share:.0%} of the time{at_line(line)}",
+            listed(figures),
+            unseen if gpu is None else f"The GPU is {gpu:.0f}% busy",
         ),
         {
             "line": line,
             "workers": workers,
+            "worker_starts": starts,
             "worker_cores": load and round(load, 2),
             "idle_cores": idle,
             "gpu_percent": gpu,
@@ -112,7 +120,9 @@ def _repeated(
     return account
 
 
-def _collector(rank: RankEvidence, period: Period) -> Account:
+def _collector(rank: RankEvidence, period: Period) -> Account | None:
+    if not rank.is_held_up(period, least_unseen=0):
+        return None
     line = shares.main_line(period.profiles, lambda place: place.collecting)
     return Account(
         sentences(
@@ -123,7 +133,9 @@ def _collector(rank: RankEvidence, period: Period) -> Account:
     )
 
 
-def _cores(rank: RankEvidence, period: Period) -> Account:
+def _cores(rank: RankEvidence, period: Period) -> Account | None:
+    if not rank.is_held_up(period, least_unseen=0):
+        return None
     cores, host = period.profiles[-1].cores, rank.mean(Reading.CPU_BUSY, period.start)
     throttled = rank.mean(Reading.CGROUP_CPU_THROTTLED, period.start)
     figures = [f"It may use {cores} core{'' if cores == 1 else 's'}"]
@@ -159,10 +171,10 @@ def slow_causes(rank: RankEvidence) -> list[SlowCause]:
         "Pad to a few fixed shapes, or compile with dynamic=True. TORCH_LOGS=recompiles says what changes.",
     )
     return [
-        SlowCause("input_bound", 0.3, in_activities("data"), _input),
-        SlowCause("checkpoint_bound", 0.25, in_activities("checkpoint"), saving),
-        SlowCause("eval_bound", 0.5, evaluations.seconds, evaluating),
-        SlowCause("recompiling", 0.2, in_activities("compiling"), compiling),
-        SlowCause("garbage_collection", 0.2, shares.collecting, _collector),
-        SlowCause("cpu_contention", 0.3, shares.waiting_for_a_core, _cores),
+        SlowCause("input_bound", "data loading", 0.3, in_activities("data"), _input),
+        SlowCause("checkpoint_bound", "checkpoints", 0.25, in_activities("checkpoint"), saving),
+        SlowCause("eval_bound", "evaluation", 0.5, evaluations.seconds, evaluating),
+        SlowCause("recompiling", "recompiling", 0.2, in_activities("compiling"), compiling),
+        SlowCause("garbage_collection", "garbage collection", 0.2, shares.collecting, _collector),
+        SlowCause("cpu_contention", "a lack of cores", 0.3, shares.waiting_for_a_core, _cores),
     ]

@@ -71,6 +71,18 @@ def _of_rank(evidence: Evidence, rank: RankEvidence, change: _Change | None) -> 
                 change.is_explained = True
 
 
+def _ruled_out(rank: RankEvidence) -> Iterator[RuledOut]:
+    """Code of any name can load or evaluate, so a cause that was never seen may only be unrecognised."""
+    causes = slow_causes(rank)
+    explained = sum(share_of(each.measure, rank.steady) for each in causes)
+    unexplained_sleep = share_of(shares.asleep, rank.steady) - explained
+    for cause in causes:
+        if (share := share_of(cause.measure, rank.steady)) > 0 and share + max(
+            unexplained_sleep, 0
+        ) < cause.least_share:
+            yield RuledOut(cause.kind, cause.words)
+
+
 def findings(evidence: Evidence) -> Iterator[Finding | RuledOut]:
     """The costliest first."""
     lead, change = evidence.lead, None
@@ -87,4 +99,4 @@ def findings(evidence: Evidence) -> Iterator[Finding | RuledOut]:
             causes.append(change.finding())
     yield from sorted(causes, key=lambda each: -each.evidence["share"])
     if lead and evidence.shows_speed:
-        yield from (RuledOut(each.kind, each.kind) for each in slow_causes(lead))
+        yield from _ruled_out(lead)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 
 from caboose_sidecar.alerts.episodes import STALLED, Condition, EpisodeBook
+from caboose_sidecar.alerts.progress_clock import has_stalled
 from caboose_sidecar.alerts.rule import LiveRun
 from caboose_sidecar.awake_clock import awake
 from caboose_sidecar.durations import spoken
@@ -34,7 +35,7 @@ class Stall:
             return
         now = awake.now()
         quiet, limit = now - max(moves), run.stall_after or max(each.progress_clock.limit for each in moving)
-        if quiet <= limit:
+        if not has_stalled(quiet, limit, any(each.progress_clock.is_moving for each in run.ranks)):
             return
         # A sender answers only after all its records, so an answer also shows that none is on its way.
         if asked_at is None:

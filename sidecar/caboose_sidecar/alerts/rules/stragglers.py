@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from statistics import median
 
+import numpy as np
+
 from caboose._shared.profile import Profile
 from caboose_sidecar.alerts.evidence import shares
 from caboose_sidecar.alerts.evidence.launch import Evidence, RankEvidence
 from caboose_sidecar.alerts.evidence.shares import in_activities, share_of
-from caboose_sidecar.alerts.finding import Finding, at_line, sentences
+from caboose_sidecar.alerts.finding import Finding, RuledOut, at_line, sentences
 
 KIND = "straggler"
 _LEAST_SHARE = 0.2
@@ -18,16 +20,26 @@ _communicating = in_activities("collective", "backward")
 _pausing = in_activities("checkpoint", "evaluation")  # one rank often does these for all
 _preparing = in_activities("data", "compiling")
 
-# Each is larger for a straggler than for the rest.
+
+def _waiting(profile: Profile) -> float:
+    """A rank on the CPU sleeps while it waits for others. One that spins there is computing, or has a GPU."""
+    return min(shares.asleep(profile), _communicating(profile))
+
+
+def _own_delays(profile: Profile) -> float:
+    """A wait for a GPU spins, unless the thread is in a backward pass."""
+    sleep = shares.asleep(profile) - _communicating(profile) - _pausing(profile)
+    return max(_preparing(profile) + shares.collecting(profile) + shares.waiting_for_a_core(profile), sleep)
+
+
+# Each is larger for a straggler than for the rest. One that is slow inside its backward pass is as long
+# there as the others, but is awake.
 _SIGNS: tuple[shares.Measure, ...] = (
     lambda each: -_communicating(each) - _pausing(each),
-    # One that is slow inside its backward pass is as long there as the others, who sleep meanwhile.
-    lambda each: -min(shares.asleep(each), _communicating(each)) - _pausing(each),
-    # With GPUs the others wait wherever they next read a result, so only its own delays show.
-    lambda each: (
-        (_preparing(each) + shares.collecting(each) + shares.waiting_for_a_core(each)) * bool(each.gpus)
-    ),
+    lambda each: -_waiting(each) - _pausing(each),
 )
+# With GPUs a rank waits wherever it next needs its GPU, so where the others stand says nothing.
+_SIGNS_ON_GPUS = (_own_delays,)
 
 
 def _by_sign(evidence: Evidence, ranks: list[RankEvidence], sign: shares.Measure) -> Finding | None:
@@ -40,11 +52,14 @@ def _by_sign(evidence: Evidence, ranks: list[RankEvidence], sign: shares.Measure
         return min(usual.steady, key=lambda each: abs(each.time - time))
 
     def excess(profile: Profile) -> float:
-        return sign(profile) - profile.seconds * share_of(sign, [beside(profile)])
+        other = [beside(profile)]
+        seconds = sign(profile) - profile.seconds * share_of(sign, other)
+        return seconds if slow.is_on_gpu else min(seconds, profile.seconds * share_of(_waiting, other))
 
     if scores[slow] - median(map(scores.__getitem__, others)) < _LEAST_SHARE / 2:
         return None
-    if (period := shares.large_since(excess, _LEAST_SHARE, slow.steady)) is None:
+    period = shares.large_since(excess, _LEAST_SHARE, slow.steady)
+    if period is None or not slow.is_held_up(period):
         return None
     theirs = [each for each in usual.steady if each.time >= beside(period.profiles[0]).time]
     line, gain = shares.line_that_grew(period.profiles, theirs)
@@ -63,8 +78,15 @@ def _by_sign(evidence: Evidence, ranks: list[RankEvidence], sign: shares.Measure
     )
 
 
-def findings(evidence: Evidence) -> Iterator[Finding]:
+def findings(evidence: Evidence) -> Iterator[Finding | RuledOut]:
     # Ranks that share no process group do not wait for each other.
-    ranks = [each for each in evidence.ranks if each.steady and each.steady[-1].collectives is not None]
-    found = [each for sign in _SIGNS if len(ranks) > 1 and (each := _by_sign(evidence, ranks, sign))]
-    yield from sorted(found, key=lambda each: -each.evidence["share"])[:1]
+    ranks = [
+        each for each in evidence.ranks if any(last.groups or last.collectives for last in each.steady[-1:])
+    ]
+    if len(ranks) > 1:
+        signs = _SIGNS_ON_GPUS if any(each.is_on_gpu for each in ranks) else _SIGNS
+        found = filter(None, (_by_sign(evidence, ranks, sign) for sign in signs))
+        yield from sorted(found, key=lambda each: -each.evidence["share"])[:1]
+        waits = (share_of(_communicating, each.steady[-_RECENT_PROFILES:]) for each in ranks)
+        if signs is _SIGNS and evidence.shows_speed and np.ptp(list(waits)) < _LEAST_SHARE:
+            yield RuledOut(KIND, "a slow rank")

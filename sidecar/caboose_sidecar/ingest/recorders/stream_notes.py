@@ -9,7 +9,6 @@ from msgspec import DecodeError, Raw, json
 
 from caboose._shared.profile import Profile
 from caboose._shared.records import TIME_GIVEN, Goodbye
-from caboose_sidecar.alerts.step_timer import Pause
 from caboose_sidecar.alerts.stream_health import Ending, StreamHealth
 from caboose_sidecar.awake_clock import awake
 from caboose_sidecar.events.notes import MOST_COUNTED, Alive, AnyRecord, Dropped, Episodes, Killed
@@ -102,7 +101,7 @@ class StreamNotes:
         if profile and stream.info.is_trainer and -(1 << 63) <= profile.step < 1 << 63:
             health = self._health(stream)
             with self.intake.lock:
-                health.step_timer.pauses.append(Pause.of(profile))
+                health.observe_stacks(profile)
             self.intake.note(stream, profile)
 
     def killed(self, stream: ReceivedStream) -> None:
