@@ -122,6 +122,17 @@ class Recorder:
             self.tags.keep_off_fast_path(gpu_tags)
             self.gpu_queue.submit(gpu_tags, gpu_values, partial(self._send_scalars, gpu_tags, position))
 
+    def readings(self, values: Mapping[str, Any], unless: Any = None) -> None:
+        """Log Caboose's own measurements without moving the step. A true `unless` discards them."""
+        flags = Level.BATCH | (records.COUNTED if self.steps.given is None else 0)
+        position, tags = Place(flags, time(), self.steps.current), list(filter(self.tags.admit, values))
+        numbers = [0.0 if unless is None else unless, *(values[tag] for tag in tags)]
+        self.gpu_queue.submit(
+            tags,
+            [each if gpu_copies.can_copy(each) else float(each) for each in numbers],
+            lambda arrived: arrived[0] or self._send_scalars(tags, position, arrived[1:]),
+        )
+
     def _send_scalars(self, tags: Sequence[str], position: Place, numbers: Sequence[float]) -> None:
         if tags:
             self.publish_hparams()

@@ -36,6 +36,7 @@ TRAINING_PHASE = "train"
 
 CONSOLE_TAG = "console"
 MESSAGES_TAG = "log"
+NORMS_PREFIX = "norms/"  # of the tags that `watch` logs
 
 U32 = struct.Struct("<I")
 SCALARS_HEAD = struct.Struct("<IBI")
