@@ -117,24 +117,19 @@ class Arrivals:
         has_logged = stream.health is not None and stream.health.position.step is not None
         if self._has_gone(undecided) or (stream.notice_follows and stream.flushed != undecided.flushed):
             return True  # its process may be waiting to exit
-        return (
-            has_logged and stream.cursor != undecided.cursor and time.monotonic() >= undecided.next_check_at
-        )
+        has_news = has_logged and stream.cursor != undecided.cursor
+        return has_news and time.monotonic() >= undecided.next_check_at
 
     def _hear(self, asked: list[Undecided], gone: list[Undecided], found: History | None) -> None:
         self.is_asking = False
         if found:
             settle(self._intake, asked, found)
         for each in asked:
-            if (
-                each in gone
-                or each not in each.stream.directory.undecided
-                or each.cursor == each.stream.cursor
-            ):
-                each.stream.notice_follows = False
-            if each in gone and each in each.stream.directory.undecided:
-                each.stream.directory.undecided.remove(each)
-            self._tell(each.stream)
+            stream, left = each.stream, each.stream.directory.undecided
+            if each in gone and each in left:
+                left.remove(each)
+            stream.notice_follows &= each in left and each.cursor != stream.cursor
+            self._tell(stream)
 
     def _warn_if_no_such_run(self, stream: ReceivedStream) -> None:
         info, logdir = stream.info, self._intake.logdir

@@ -87,7 +87,7 @@ class Screen:
             return bool(shared) or event.step > rival.resume_step
         if not shared:
             return False
-        # With no `resume_step` the other may be an evaluation, which must not hide what the owner logs next.
+        # With no `resume_step` the other may be an evaluation, which must not hide what this one logs next.
         return bool(
             event.wall_time + self.offsets.order < rival.started
             or (opened in self._overtaken_by and event.step <= max(shared))

@@ -260,9 +260,8 @@ class IngestServer(threading.Thread):
         )
         if watch.live or watch.has_dead or is_talking or self.services.questions.are_open:
             self.busy_at = now
-        if watch.live or (
-            watch.has_dead and self.trainer_at is None
-        ):  # it may have gone before the daemon came
+        # A trainer may have gone before the daemon came.
+        if watch.live or (watch.has_dead and self.trainer_at is None):
             self.trainer_at = now
         self.looked_at = now
         self._next_round = time.monotonic() + (_SLICE_SECONDS if watch.has_more else _ROUND_SECONDS)

@@ -69,16 +69,17 @@ class SpoolWatch:
 
     def look_before(self, directories: Collection[str], newcomer: str = "") -> None:
         """These directories first get what other streams have left, or a sign that those live."""
-        for journal in self.spool.journals() if directories else ():
-            if (
-                directory_of(journal) in directories
-                and journal.info.id != newcomer
-                and self._is_ours(journal)
-            ):
-                if journal.alive:
-                    self._hand_over_live(journal, at_once=True)
-                else:
-                    self._hand_over_dead(journal)
+        for journal in self._journals_of(directories):
+            if journal.info.id == newcomer:
+                continue
+            if journal.alive:
+                self._hand_over_live(journal, at_once=True)
+            else:
+                self._hand_over_dead(journal)
+
+    def _journals_of(self, directories: Collection[str]) -> list[SpooledJournal]:
+        journals = self.spool.journals() if directories else ()
+        return [each for each in journals if directory_of(each) in directories and self._is_ours(each)]
 
     def _is_getting_on(self, worker: DirectoryWorker) -> bool:
         return worker.lag < _HELD_UP_SECONDS and not worker.is_failing
@@ -98,14 +99,8 @@ class SpoolWatch:
         worker, info = self._worker_for(directory_of(journal)), journal.info
         if info.id in worker.undeletable or info.id in worker.orphans:
             return
-        for earlier in self.spool.journals() if info.parent else ():
-            is_parents = directory_of(earlier) in forks.parent_directories(info)
-            if (
-                is_parents
-                and earlier.info.opened < info.opened
-                and self._is_ours(earlier)
-                and not earlier.alive
-            ):
+        for earlier in self._journals_of(forks.parent_directories(info)):
+            if earlier.info.opened < info.opened and not earlier.alive:
                 self._hand_over_dead(earlier)
         worker.orphans[info.id] = journal
         worker.post()
