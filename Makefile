@@ -74,6 +74,7 @@ bench: .venv/.has-bench
 	$(BIN)/python benchmarks/gpu_step.py
 	$(BIN)/python benchmarks/answers.py
 	$(BIN)/python benchmarks/study.py
+	$(BIN)/python benchmarks/parquet_export.py
 	$(BIN)/python benchmarks/attempts.py
 	$(BIN)/python benchmarks/page.py
 	$(BIN)/python benchmarks/profiler_cost.py

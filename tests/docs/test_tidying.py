@@ -11,7 +11,9 @@ def test_tidying(lab):
     lab.serve()
     lab.train(*examples("docs/tidying.md", "python"))
     labelled, moved, removed = map(Shell(lab).run, examples("docs/tidying.md", "sh"))
-    assert "lion" in labelled and moved.endswith("moved keep/lion to paper/lion\n")
+    assert labelled.splitlines()[-1].startswith("try-2 ") and moved.endswith(
+        "moved keep/lion to paper/lion\n"
+    )
     assert removed.endswith("would remove try-1\nremoved debug\nbrought back debug\n")
     assert {run["name"]: run["labels"] for run in strict_json(lab.cli("runs", "--json").output)["runs"]} == {
         "debug": {"variant": "adam", "data": "v2"},

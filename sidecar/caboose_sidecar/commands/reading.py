@@ -13,6 +13,7 @@ import click
 import msgspec
 from tqdm import tqdm
 
+from caboose._shared.places import HARDWARE_DIRECTORY
 from caboose_sidecar.discovery.left_journals import deliver_left_journals
 from caboose_sidecar.errors import Refusal
 from caboose_sidecar.index.backlog import backlog_of
@@ -52,6 +53,8 @@ def find_runs(index: Index, globs: Sequence[str]) -> dict[str, dict[int, str]]:
     chosen: dict[str, dict[int, str]] = {}
     known = None
     for glob in [as_name(index, each) for each in globs] or ["*"]:
+        if glob == HARDWARE_DIRECTORY and globs[1:]:  # a shell puts it among runs/*
+            continue
         found = {}
         with contextlib.suppress(NotFound):
             if globs and not set(glob) & set("*?"):  # a name needs no walk through the log directory

@@ -74,14 +74,16 @@ def test_runs_at_once_keep_their_scalars_text_and_config_with_steps_in_any_order
     ]
 
 
-def test_a_run_that_goes_on_under_the_next_daemon_keeps_its_id_and_repeats_nothing(lab):
-    for steps in (range(3), range(3, 6)):
+def test_a_run_that_goes_on_under_the_next_daemon_and_another_name_keeps_its_id_and_repeats_nothing(lab):
+    for name, steps in (("r", range(3)), ("s", range(3, 6))):
         daemon = serve(lab, "wandb:proj", env=offline(lab.root / "wb"))
-        count(lab, steps)
+        count(lab, steps, name)
         eventually(lambda daemon=daemon: statuses(daemon)[0]["sent"] >= 5)
         daemon.stop()
+        if name == "r":
+            lab.cli("mv", "r", "s")
 
-    first, second = offline_runs(lab)["r"]
+    (first,), (second,) = map(offline_runs(lab).get, "rs")
     assert first["run"].run_id == second["run"].run_id
     assert points(first, "x") + points(second, "x") == [(step, step) for step in range(6)]
 
