@@ -45,6 +45,7 @@ _BATCH, _BATCH_FLAGS = Level.BATCH, int(Level.BATCH)
 # How long the state dict calls wait for values on a GPU. Saving the weights would wait for it too.
 _STATE_SECONDS = 60.0
 _ORIGIN_SECONDS = 0.5  # how long the end of a very short run waits for git
+_LINK_SECONDS = 3.0
 
 # Unpickled runs. All copies of one attempt share one Run, and so one journal.
 _copies: dict[tuple[str, str, int, int], Run] = {}
@@ -127,6 +128,14 @@ class Run:
         return self._steps.current
 
     @property
+    def url(self) -> str | None:
+        """The run's page. None until a daemon has answered, which this does not wait for."""
+        from urllib.parse import urlencode  # not at the top, for a quick start
+
+        daemon = self._handle.daemon_url
+        return daemon and f"{daemon}/?{urlencode({'run': self.name}, errors='backslashreplace')}"
+
+    @property
     def logger(self) -> logging.Logger:
         """A standard logger, at level INFO. Its records print as usual, and are kept as the text `log`."""
         if self._logger is None:
@@ -142,6 +151,15 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<caboose.Run {self.name!r}, rank {self.rank}>"
+
+    def _repr_html_(self) -> str | None:
+        """For a notebook, which shows the result of `init` before a daemon can have answered."""
+        from html import escape
+
+        if self.url is None and self._handle.is_open:
+            self._handle.flush(_LINK_SECONDS)
+        url = self.url
+        return url and f'Caboose run <a href="{escape(url)}" target="_blank">{escape(self.name)}</a>'
 
     def log(self, values: Mapping[Any, Any], step: int | None = None, *, level: Level = Level.BATCH) -> None:
         """Log numbers, strings, PIL images and figures by tag. A nested mapping flattens with `/`."""

@@ -130,6 +130,7 @@ class Delivery:
         if ack.error:  # said once for all of a run's streams
             key = stream.info.run, stream.info.opened, "refused"
             warn_once(key, f"the daemon cannot store {stream.info.run}: {ack.error}")
+        stream.daemon_url = ack.url or stream.daemon_url
         if ack.logdir and ack.logdir != self._logdir:
             self._learn_logdir(ack)
         for notice in ack.notices if stream.wants_notices else ():

@@ -55,6 +55,7 @@ class Stream:
         self._counting = os_threads.new_reentrant_lock()
         self._make_directory()
         self.journal = Journal(self.directory.path if self.directory else None, spool_limit)
+        self.daemon_url = ""  # once it has answered
         self.flush_asked = 0
         self.flush_done = 0
         self.delivered = False

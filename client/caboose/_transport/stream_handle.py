@@ -80,6 +80,11 @@ class StreamHandle:
     def first_stream(self) -> Stream | None:
         return self._open.get(_FIRST)
 
+    @property
+    def daemon_url(self) -> str | None:
+        streams = *self._open.values(), *reversed(self._closed)
+        return next((each.daemon_url for each in streams if each.daemon_url), None)
+
     def open(self, announce: bool = False) -> None:
         self._stream(announce)
 

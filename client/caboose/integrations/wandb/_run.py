@@ -63,7 +63,7 @@ def _last_values(recap: Recap) -> dict[str, Any]:
 
 
 class Run(FileCalls):
-    url = project_url = sweep_id = sweep_url = None
+    project_url = sweep_id = sweep_url = None
     watch = unwatch = ignored("watch")
     display, write_logs = ignored("display"), ignored("write_logs")
     mark_preempting = ignored("mark_preempting")
@@ -133,10 +133,20 @@ class Run(FileCalls):
             refuse_reading(f"restore({name!r})")
         return open(path, encoding="utf-8")
 
-    def get_url(self) -> None:
+    @property
+    def url(self) -> str | None:
+        return self._run.url
+
+    def get_url(self) -> str | None:
+        return self.url
+
+    def _repr_html_(self) -> str | None:
+        return self._run._repr_html_()
+
+    def get_project_url(self) -> None:
         return None
 
-    get_project_url = get_sweep_url = get_url
+    get_sweep_url = get_project_url
 
     def project_name(self) -> str:
         return to_text(self.project)
