@@ -18,6 +18,7 @@ from caboose_sidecar.commands import (
     label,
     list_runs,
     logs,
+    plot,
     run,
     serve,
     show,
@@ -30,29 +31,26 @@ from caboose_sidecar.commands import (
 )
 from caboose_sidecar.errors import Refusal
 
-COMMANDS = [
-    module.command
-    for module in (
-        demo,
-        diff,
-        export,
-        label,
-        list_runs,
-        logs,
-        run,
-        serve,
-        show,
-        status,
-        stop,
-        sync,
-        watch,
-        why,
-    )
-] + [tidying.mv, tidying.rm]
+COMMANDS = {
+    "Record a run": [demo.command, run.command],
+    "See how it is going": [watch.command, status.command, why.command, logs.command],
+    "Use the results": [list_runs.command, plot.command, show.command, diff.command, export.command],
+    "Keep the log directory tidy": [label.command, tidying.mv, tidying.rm],
+    "Manage the daemon": [serve.command, stop.command, sync.command],
+}
+
+
+class _ByTask(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for task, commands in COMMANDS.items():
+            with formatter.section(task):
+                formatter.write_dl([(f"{each.name:6}", each.get_short_help_str(200)) for each in commands])
 
 
 @click.group(
-    commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+    cls=_ByTask,
+    commands=[command for commands in COMMANDS.values() for command in commands],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, prog_name="caboose")
 def caboose() -> None:

@@ -15,19 +15,26 @@ _CONTEXT = 8
 
 @click.command("diff")
 @click.argument("runs", metavar="RUN RUN", nargs=2)
+@click.option("--tag", "globs", metavar="GLOB", multiple=True, help="Only these scalars. Repeatable.")
 @options.as_json
 @options.reading
-def command(runs: tuple[str, str], as_json: bool, **places: str) -> None:
+def command(runs: tuple[str, str], globs: tuple[str, ...], as_json: bool, **places: str) -> None:
     """Show the settings, origins and results in which two runs differ. Needs no daemon."""
     from caboose_sidecar.commands import reading
-    from caboose_sidecar.query import details
+    from caboose_sidecar.commands.shown_tags import shown_tags
+    from caboose_sidecar.query import details, listed_runs
+    from caboose_sidecar.query.states import Liveness
 
     with (
         reading.opened(**places) as index,
         reading.one_run(index, runs[0]) as one,
         reading.one_run(index, runs[1]) as other,
     ):
-        names, both = [one.name, other.name], (details.details(one), details.details(other))
+        tags, left_out = shown_tags([one, other], globs, as_json, with_hardware=False)
+        names, both = (
+            [one.name, other.name],
+            [listed_runs.listed(each, Liveness(), tags) for each in (one, other)],
+        )
     found = details.difference(*both)
     if as_json:
         plain = {
@@ -36,9 +43,13 @@ def command(runs: tuple[str, str], as_json: bool, **places: str) -> None:
         }
         reading.print_json({"runs": names, **plain})
     elif rows := [row for section, of_section in found.items() for row in _rows(section, of_section, both)]:
-        click.echo("\n".join(tables.lines([["", *names], *rows], tables.terminal_width())))
+        click.echo("\n".join([*tables.lines([["", *names], *rows], tables.terminal_width()), *left_out]))
     else:
-        click.echo("The two runs do not differ.")
+        click.echo(
+            "\n".join(
+                [f"The two runs do not differ{' in what was compared' * bool(globs or left_out)}.", *left_out]
+            )
+        )
 
 
 def _common_length(*texts: str) -> int:

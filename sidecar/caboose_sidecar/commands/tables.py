@@ -16,6 +16,7 @@ from caboose_sidecar.durations import spoken
 
 GAP = "  "
 _NARROWEST = 12
+NAMED = 5
 
 
 def terminal_width() -> int:
@@ -39,6 +40,10 @@ def result_at(value: Any, step: int | None) -> str:
 
 def result(value: Any) -> str:
     return "-" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def some(names: Sequence[str]) -> str:
+    return ", ".join(names[:NAMED]) + (f" and {len(names) - NAMED} more" if names[NAMED:] else "")
 
 
 def duration(seconds: float | None) -> str:

@@ -188,10 +188,11 @@ class RunView:
                 found = found or each
         return found
 
-    def earlier_results(self) -> dict[str, int]:
+    def earlier_results(self, tags: Iterable[str] | None = None) -> dict[str, int]:
         """The scalars that show but were logged under other settings, each with its attempt's number."""
         since = self.history.results_since
-        series = ((tag, self._main_series(tag)) for tag in (self.tags("scalars") if since else ()))
+        wanted = () if not since else self.tags("scalars") if tags is None else tags
+        series = ((tag, self._main_series(tag)) for tag in wanted)
         numbers = ((tag, each.last_attempt or 0) for tag, each in series if each)
         return {tag: number for tag, number in numbers if number < since}
 

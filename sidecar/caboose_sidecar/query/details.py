@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,8 +16,10 @@ from caboose_sidecar.query.catalog import RunView
 from caboose_sidecar.query.listed_runs import ListedRun, TagSummary
 from caboose_sidecar.query.states import Liveness
 from caboose_sidecar.readings import DAEMON_TAGS
+from caboose_sidecar.tag_roles import by_interest
 
 _MOST_EARLIER_ATTEMPTS = 10  # each costs a look at the whole run
+_DIGITS = re.compile(r"[0-9]+")
 
 
 @dataclass
@@ -69,18 +74,29 @@ def launch_report(history: History, attempt: Attempt, liveness: Liveness) -> Lau
     )
 
 
-def details(view: RunView) -> RunDetails:
+def foremost(tags: Sequence[str], most: int) -> list[str]:
+    """In their order. Those of a large family, such as a norm for each layer, are the first to go."""
+    if len(tags) <= most:
+        return list(tags)
+    shapes = {tag: _DIGITS.sub("", tag) for tag in tags}
+    folders = {tag: shape.rpartition("/")[0] for tag, shape in shapes.items()}
+    alike, beside = Counter(shapes.values()), Counter(folders.values())
+    ranked = sorted(by_interest(tags), key=lambda tag: (beside[folders[tag]] > most, alike[shapes[tag]]))
+    return sorted(ranked[:most])
+
+
+def details(view: RunView, tags: Sequence[str]) -> RunDetails:
+    """With the results of those scalars."""
     launches = [launch_report(view.history, each, Liveness()) for each in view.history.attempts]
     others: dict[str, list[str]] = {kind: view.tags(kind) for kind in KINDS_OF_SERIES if kind != "scalars"}
-    listed = listed_runs.listed(view, Liveness(), view.tags("scalars"))
-    return RunDetails(
-        **vars(listed), run=view.run, launches=launches, other_tags=others, earlier=_earlier_results(view)
-    )
+    listed = listed_runs.listed(view, Liveness(), tags)
+    earlier = _earlier_results(view, tags)
+    return RunDetails(**vars(listed), run=view.run, launches=launches, other_tags=others, earlier=earlier)
 
 
-def _earlier_results(view: RunView) -> dict[str, EarlierResult]:
+def _earlier_results(view: RunView, tags: Sequence[str]) -> dict[str, EarlierResult]:
     by_attempt: dict[int, list[str]] = {}
-    for tag, number in view.earlier_results().items():
+    for tag, number in view.earlier_results(tags).items():
         if number and not tag.startswith(DAEMON_TAGS):
             by_attempt.setdefault(number, []).append(tag)
     return {
@@ -92,14 +108,17 @@ def _earlier_results(view: RunView) -> dict[str, EarlierResult]:
     }
 
 
+def _facts(run: ListedRun) -> dict[str, Any]:
+    parent = {"fork of": f"{run.parent.run} at step {run.parent.step}"} if run.parent else {}
+    return {"state": run.state, "step": run.step, **parent, **run.labels}
+
+
 def difference(one: ListedRun, other: ListedRun) -> dict[str, dict[str, list[Any]]]:
     """By section and key, the two values. `...` marks a missing one."""
     both = one, other
-    tags = sorted(tag for tag in {*one.summary, *other.summary} if not tag.startswith(DAEMON_TAGS))
+    tags = sorted({*one.summary, *other.summary})
     return {
-        "run": listed_runs.differences(
-            [{"state": run.state, "step": run.step, **run.labels} for run in both]
-        ),
+        "run": listed_runs.differences(list(map(_facts, both))),
         "config": listed_runs.differences([run.config for run in both]),
         "origin": listed_runs.differences([run.origin or {} for run in both]),
         "results": {

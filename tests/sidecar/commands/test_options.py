@@ -55,6 +55,7 @@ def test_for_sync_each_flag_outranks_the_variable_of_the_other(monkeypatch):
 def test_help_lists_every_command_and_imports_nothing_slow(lab):
     shown = lab.spawn([sys.executable, "-X", "importtime", "-m", "caboose_sidecar", "--help"]).finish()
     imported = {line.split("|")[-1].strip() for line in shown.said.splitlines()}
-    assert all(f"  {command.name} " in shown.output for command in cli.COMMANDS)
+    assert all(f"  {name} " in shown.output for name in cli.caboose.commands)
+    assert shown.output.index("Use the results:") < shown.output.index("  plot ")
     assert "click" in imported
     assert not imported & {"fastapi", "http.client", "numpy", "psutil", "sqlite3", "tensorboard", "zmq"}

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from caboose_sidecar.commands import tables
+from caboose_sidecar.commands.tables import some
 from caboose_sidecar.query.study import Column, Question, Study
 
 _BECAUSE = {
@@ -14,11 +15,6 @@ _BECAUSE = {
     "curves": "by the way its curves moved",
     "default": "though nothing says so",
 }
-_NAMED = 5
-
-
-def some(names: Sequence[str]) -> str:
-    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if names[_NAMED:] else "")
 
 
 def notes(found: Study, question: Question) -> Iterator[str]:

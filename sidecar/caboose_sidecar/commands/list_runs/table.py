@@ -91,5 +91,5 @@ def _lines(first: list[list[str]], settings: list[list[str]], results: list[list
             left_out.append(column[0])
     yield from tables.lines(list(zip(*first, *results, strict=True)), width)
     if left_out:
-        names = notes.some(left_out)
+        names = tables.some(left_out)
         yield from textwrap.wrap(f"These differ too, as `caboose diff` shows: {names}", width)

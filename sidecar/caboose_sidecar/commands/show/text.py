@@ -9,19 +9,35 @@ from typing import Any
 
 from caboose._shared.guard import printable
 from caboose_sidecar.alerts.rules.post_mortem import gist
-from caboose_sidecar.commands import tables
+from caboose_sidecar.commands import chart, tables
+from caboose_sidecar.query.catalog import RunView
 from caboose_sidecar.query.details import LaunchReport, RunDetails
 from caboose_sidecar.query.listed_runs import TagSummary, differences
+from caboose_sidecar.query.main_tags import main_tags
 from caboose_sidecar.query.matching import flattened
 from caboose_sidecar.readings import DAEMON_TAGS
 
 _MOST_ATTEMPTS = 8
 _MOST_CHANGES = 3
+_LONGEST_NOTE = 200
+_CURVE_COLUMNS, _CURVE_ROWS = 72, 6
 
 
-def lines(run: RunDetails) -> Iterator[str]:
+def curve(view: RunView, run: RunDetails) -> list[str]:
+    """Of its loss, or else of another of the scalars that are shown."""
+    tag = next(iter(main_tags(run.summary).main), None)
+    if tag is None or (series := view.main_series(tag)) is None:
+        return []
+    width = min(tables.terminal_width(), _CURVE_COLUMNS)
+    points = [point for block in series.thinned(chart.POINTS_A_COLUMN * width) for point in block.tolist()]
+    return chart.small(tag, [each[0] for each in points], [each[2] for each in points], width, _CURVE_ROWS)
+
+
+def lines(run: RunDetails, drawn: Sequence[str], left_out: Sequence[str]) -> Iterator[str]:
     at = "" if run.step is None else f" at step {run.step}"
     yield printable(f"{run.name}: {run.state}{at}, after {tables.duration(run.seconds)}")
+    if run.non_finite:
+        yield printable(f"  non-finite: the last value is NaN or infinite in {tables.some(run.non_finite)}")
     if run.parent:
         yield printable(f"  a fork of {run.parent.run} at step {run.parent.step}")
     yield from (printable(f"  {line}") for line in (run.reason or "").splitlines())
@@ -35,14 +51,21 @@ def lines(run: RunDetails) -> Iterator[str]:
         width = min(max((len(key) for key, _ in pairs), default=0), 40)
         yield from ("", title, *(f"  {key:{width}}  {value}" for key, value in pairs)) if pairs else ()
     yield from _attempts(run)
-    yield from _results("TAG", run.summary)
+    yield from ("", *drawn) if drawn else ()
+    readings = {tag: each for tag, each in run.summary.items() if tag.startswith(DAEMON_TAGS)}
+    yield from _results("TAG", {tag: each for tag, each in run.summary.items() if tag not in readings})
     for number in sorted({each.attempt for each in run.earlier.values()}, reverse=True):
         own = {tag: each for tag, each in run.earlier.items() if each.attempt == number}
         yield from _results(f"UNDER THE SETTINGS OF ATTEMPT {number}", own)
+    yield from _results("HARDWARE", readings)
     others = [
-        printable(f"{kind.capitalize()}: {', '.join(tags)}") for kind, tags in run.other_tags.items() if tags
+        printable(
+            f"{kind.capitalize()}: {tables.some(tags)}{' (--json has all)' * (len(tags) > tables.NAMED)}"
+        )
+        for kind, tags in run.other_tags.items()
+        if tags
     ]
-    yield from ("", *others) if others else ()
+    yield from ("", *others, *left_out) if others or left_out else ()
 
 
 def _configs(run: RunDetails) -> list[tuple[str, dict[str, Any]]]:
@@ -58,7 +81,12 @@ def _configs(run: RunDetails) -> list[tuple[str, dict[str, Any]]]:
 def _attempts(run: RunDetails) -> Iterator[str]:
     launches = run.launches
     pairs = list(zip([None, *launches], launches, strict=False))[-_MOST_ATTEMPTS:]
-    yield from _table(("ATTEMPT", "STARTED", "STATE", "STEP", "COMMIT", ""), [_row(*each) for each in pairs])
+    table = _table(("ATTEMPT", "STARTED", "STATE", "STEP", "COMMIT"), [_row(each) for _, each in pairs])
+    # What sets an attempt apart is not cut to fit.
+    rows, notes = list(table), ["", "", *(_note(*each) for each in pairs)]
+    yield from (
+        f"{row:{max(map(len, rows))}}  {note}".rstrip() for row, note in zip(rows, notes, strict=False)
+    )
     if len(launches) > len(pairs):
         counts = Counter(each.state for each in launches).most_common()
         states = ", ".join(f"{count} {state}" for state, count in counts)
@@ -67,17 +95,20 @@ def _attempts(run: RunDetails) -> Iterator[str]:
         yield printable(f"`caboose show {run.run}@N` shows the run as it stood after attempt N.")
 
 
-def _row(before: LaunchReport | None, launch: LaunchReport) -> Sequence[str]:
+def _row(launch: LaunchReport) -> Sequence[str]:
     started = time.strftime("%Y-%m-%d %H:%M", time.localtime(launch.started))
-    notes = _beginning(launch), _changes(before.config, launch.config) if before else "", gist(launch.reason)
     return (
         str(launch.attempt),
         started,
         launch.state,
         tables.result(launch.step),
         str(launch.commit or "-")[:8],
-        "; ".join(filter(None, notes)),
     )
+
+
+def _note(before: LaunchReport | None, launch: LaunchReport) -> str:
+    notes = _beginning(launch), _changes(before.config, launch.config) if before else "", gist(launch.reason)
+    return tables.shortened(printable("; ".join(filter(None, notes))), _LONGEST_NOTE)
 
 
 def _beginning(launch: LaunchReport) -> str:
@@ -104,7 +135,7 @@ def _results(title: str, summaries: Mapping[str, TagSummary]) -> Iterator[str]:
                 for way in ("last", "min", "max")
             ),
         )
-        for tag, each in sorted(summaries.items(), key=lambda item: item[0].startswith(DAEMON_TAGS))
+        for tag, each in summaries.items()
     ]
     return _table((title, "LAST (STEP)", "MIN (STEP)", "MAX (STEP)"), rows)
 

@@ -20,6 +20,8 @@ from caboose._shared.guard import printable
 
 _ERASE_BELOW = "\r\x1b[J"
 _PIPED_READINGS_SECONDS = 60.0
+_CURVE_COLUMNS, _CURVE_ROWS = 72, 5
+_ROOM_FOR_A_CURVE = 40, 20  # columns and lines
 
 
 def _shown(line: str) -> str:
@@ -48,6 +50,9 @@ class Pipe:
         self.keep(line for line in (*bars, note) if line and line not in self._lines)
         self._lines = [*bars, note]
 
+    def curve_size(self) -> None:
+        """A pipe would get the whole curve again at each change."""
+
     def release(self) -> None:
         """A pipe has kept everything already."""
 
@@ -73,6 +78,11 @@ class Terminal:
         text = Text("\n".join(_shown(line) for line in (*bars, hardware, note) if line))
         self._rows = [row.plain for row in text.wrap(self._console, max(columns - 1, 2))][: max(lines - 1, 1)]
         _write(self._rows, _ERASE_BELOW, "\x1b[A" * len(self._rows))
+
+    def curve_size(self) -> tuple[int, int] | None:
+        columns, lines = shutil.get_terminal_size()
+        has_room = columns >= _ROOM_FOR_A_CURVE[0] and lines >= _ROOM_FOR_A_CURVE[1]
+        return (min(columns - 1, _CURVE_COLUMNS), _CURVE_ROWS) if has_room else None
 
     def release(self) -> None:
         """Leave the live rows as they are, with the cursor below them."""

@@ -70,7 +70,8 @@ class _Session:
         if self._metrics and self._run["ranks"]:
             rank = self._run["ranks"][0]
             shown = bars(rank, self._metrics.values, self.screen.bar_cells)
-            self.screen.show(shown, _hardware(rank, self._source.status["hardware"]), note)
+            curve = self._metrics.curve(*size) if (size := self.screen.curve_size()) else []
+            self.screen.show([*curve, *shown], _hardware(rank, self._source.status["hardware"]), note)
         else:
             self.screen.show([], "", note)
 
@@ -105,6 +106,8 @@ class _Session:
                 self.screen.keep(["A new attempt has started."])
             self._metrics = Metrics(self._source, self._run["name"], rank["started"], self._tags)
         self._metrics.update(final=self._ended)
+        if size := self.screen.curve_size():
+            self._metrics.update_curve(size[0], final=self._ended)
         for tag, why in self._metrics.unknown.items():
             if rank["step"] is not None and tag not in self._said_unknown:
                 self._said_unknown.add(tag)
