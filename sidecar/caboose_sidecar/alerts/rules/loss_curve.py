@@ -1,4 +1,8 @@
-"""A training loss that leaps up, or that loses what it had gained and stays there."""
+"""A training loss that leaps up, or that loses what it had gained and stays there.
+
+A rise is measured against the curve's own noise and against what training has gained, so neither its unit nor
+its sign matters.
+"""
 
 from __future__ import annotations
 
@@ -6,190 +10,185 @@ import math
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from operator import itemgetter
 from statistics import median
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from caboose._shared.records import NORMS_PREFIX
 from caboose_sidecar.alerts.episodes import Condition, EpisodeBook
 from caboose_sidecar.alerts.rule import StreamUpdate
-from caboose_sidecar.tag_roles import is_training_loss, of_evaluation
+from caboose_sidecar.tag_roles import is_loss, is_training_loss, of_evaluation
 
 SPIKE, DIVERGED = "loss_spike", "diverged"
 _SETTLED = "settled"  # no alert: it ends the other two
-_WINDOW = 128
-_LEVEL_POINTS = 20
-_MOST_SHAPES = 4096
-_SMOOTH_NOISE = 0.005
-# The losses of adversarial, reinforcement and contrastive training wander when they are healthy.
+WINDOW, LEVEL_POINTS = 128, 16
+_SPIKE_POINTS, _DIVERGED_POINTS = 3, 50  # in a row
+_MOST_LOSSES, _MOST_SHAPES = 4, 4096
+_SETTING = re.compile(r"loss.?(scale|weight|coef)", re.IGNORECASE)
+# The losses of adversarial and reinforcement learning wander when they are healthy.
 _WANDERS = re.compile(
-    r"reward(?!s/)|policy|critic(?!al)|(?<![a-z])actor|discrim|adversar|contrastive|episod"
+    r"reward(?!s/)|policy|critic(?!al)|(?<![a-z])actor|discrim|adversar|episod"
     r"|(^|[/_])(gan|adv|disc|gen|[dg])[/_]loss|loss[/_](gan|adv|disc|gen|[dg])($|[/_])",
     re.IGNORECASE,
 )
 
+Point = tuple[int, float]
+
 
 class Change(NamedTuple):
+    seen_at: int
     kind: str
-    step: int
-    before: float
-    after: float
+    began_at: int = 0
+    words: str = ""
 
 
-class _Limits(NamedTuple):
-    level: float
-    spike: float
-    after_a_spike: float  # a level above this is a divergence then
-    diverged: float
+def rises(values: Sequence[float]) -> list[float]:
+    """Over four points, the smallest first. Unlike a spread, they make nothing of a steep fall."""
+    return sorted([0.0, *(after - before for before, after in zip(values, values[4:], strict=False))])
 
 
 class LossCurve:
     """Its limits are renewed after a count of points, so the result does not depend on how they arrive."""
 
-    def __init__(self) -> None:
-        self._settles_at: float = (
-            2 * _WINDOW
-        )  # a count of points; an earlier curve may have left an episode open
-        self._points: deque[tuple[int, float]] = deque(maxlen=_WINDOW)
-        self._count, self._review_at = 0, _LEVEL_POINTS
-        self._first = self._best = math.inf
-        self._setback = self._usual_setback = 0.0  # the rise above its best, and the most that it has undone
-        self._limits = _Limits(math.inf, math.inf, math.inf, math.inf)
-        self._spike: Change | None = None  # until its level is seen again
-        self._good_step = 0
-        self._has_diverged = False
+    def __init__(self, wanders: bool = False) -> None:
+        self._wanders = wanders
+        self._points: deque[Point] = deque(maxlen=WINDOW)
+        self._count, self._review_at, self._wrong_at = 0, LEVEL_POINTS, 0
+        self._first = self._first_rise = self._best = self._usual = self._level = self._scale = math.inf
+        self._margin = self._lone_limit = self._lost_limit = self._leap_limit = math.inf
+        self._last_usual: Point = (0, math.nan)
+        self._leap: tuple[Point, Point] | None = None  # its ends, for as long as the loss stays up
+        self._since_leap = 0
+        self.points_up = 0  # in a row, at the height of a divergence
 
-    def feed(self, steps: NDArray[np.int64], values: NDArray[np.float64]) -> Iterator[Change]:
+    def feed(self, steps: list[int], values: list[float]) -> Iterator[Change]:
         start = 0
         while start < len(values):
-            end = min(start + self._review_at - self._count, len(values))
-            part = values[start:end].tolist()
-            if self._spike is None and max(part) > self._limits.spike:
-                end = start + 1 + next(n for n, value in enumerate(part) if value > self._limits.spike)
-                self._spike = Change(SPIKE, int(steps[end - 1]), self._limits.level, float(values[end - 1]))
-                self._review_at = self._count + end - start + _LEVEL_POINTS
-                if not self._has_diverged:
-                    yield self._spike
-            self._points.extend(zip(steps[start:end].tolist(), part, strict=False))
-            self._count += end - start
-            start = end
+            part = slice(start, start := start + self._review_at - self._count)
+            points = list(zip(steps[part], values[part], strict=True))
+            is_calm = max(values[part]) <= min(self._level + self._margin, self._lost_limit)
+            if is_calm and not (self._leap or self.points_up):
+                self._last_usual = next(
+                    (p for p in reversed(points) if p[1] <= self._usual), self._last_usual
+                )
+                self._points.extend(points)
+                self._count += len(points)
+            else:
+                yield from filter(None, map(self._judge, points))
             if self._count == self._review_at:
-                self._review_at += min(max(self._count // 64, 8), 512)
-                yield from self._review()
+                self._review_at += min(max(self._count // 16, 4), 512)
+                self._review()
+                if self._count - self._wrong_at > WINDOW:
+                    yield Change(points[-1][0], _SETTLED)
 
-    def _review(self) -> Iterator[Change]:
+    def _judge(self, point: Point) -> Change | None:
+        step, value = point
+        before = min(self._points[-2], self._points[-1], key=itemgetter(1))
+        self._points.append(point)
+        self._count += 1
+        self._since_leap += 1
+        if value <= self._usual:
+            self._last_usual = point
+        if self._leap and value <= self._leap_limit:
+            self._leap = None
+        if not self._leap and value > max(self._level, before[1]) + self._margin:
+            self._leap, self._since_leap = (before, point), 1
+            self._leap_limit = self._level + self._margin
+        is_up = value > self._lost_limit or (self._leap and value > self._leap_limit + self._scale / 8)
+        self.points_up = self.points_up + 1 if is_up else 0
+        if self.points_up >= _DIVERGED_POINTS:
+            self._wrong_at = self._count
+            if self.points_up > _DIVERGED_POINTS:
+                return None
+            is_sudden = self._leap and self._since_leap >= _DIVERGED_POINTS
+            low, high = self._leap if self._leap and is_sudden else (self._last_usual, self._last_usual)
+            words = f"rose from {low[1]:.4g} at step {low[0]} to {value:.4g} at step {step}"
+            return Change(step, DIVERGED, high[0], words)
+        # A point or two that are soon back in range are hard batches, unless they are far out.
+        if self._leap and (self._since_leap == _SPIKE_POINTS or value > self._lone_limit):
+            self._wrong_at, (low, high) = self._count, self._leap
+            return Change(step, SPIKE, high[0], f"leapt from {low[1]:.4g} to {high[1]:.4g} at step {high[0]}")
+        return None
+
+    def _review(self) -> None:
         values = [value for _, value in self._points]
-        level, recent = median(values[-_LEVEL_POINTS:]), sorted(values[-_LEVEL_POINTS:])
-        if self._first == math.inf:
-            self._first = median(values[:5])
-        explodes = len(values) >= 2 * _LEVEL_POINTS and level > 100 * median(values[:_LEVEL_POINTS])
-        explodes &= min(values) > 0
-        limit = min(self._limits.diverged, self._limits.after_a_spike if self._spike else math.inf)
-        if recent[2] > limit or (explodes and level > 100 * self._first):
-            if not self._has_diverged:
-                self._has_diverged = True
-                step = self._spike.step if self._spike else self._good_step
-                yield Change(DIVERGED, step, self._spike.before if self._spike else self._best, level)
-            return
-        if level > limit or (self._has_diverged and explodes):  # it is not yet clear which way it goes
-            return
-        if self._has_diverged or self._spike:
-            self._has_diverged, self._spike, self._settles_at = False, None, self._count + _WINDOW
-        elif self._count >= self._settles_at:
-            self._settles_at = math.inf
-            yield Change(_SETTLED, self._points[-1][0], level, level)
-        if level <= self._best:
-            self._best, self._usual_setback = level, max(self._usual_setback, self._setback)
-        self._setback = max(self._setback, level - self._best)
-        self._limits = self._new_limits(values, level)
-        if level - self._best <= (self._limits.diverged - self._best) / 4 and not level > self._first:
-            self._good_step = self._points[-1][0]
-
-    def _new_limits(self, values: list[float], level: float) -> _Limits:
-        """Noise is measured in logarithms, since it grows with the loss."""
-        none = _Limits(level, math.inf, math.inf, math.inf)
-        if min(values) <= 0 or self._best <= 0:  # such as a policy's loss, which rises as it learns
-            return none
-        rises = [b - a for a, b in pairwise(map(math.log, values))]
-        noise = min(1.05 * median(map(abs, rises)), 10)  # a robust standard deviation, which ignores a trend
-        best, gain = self._best, self._first - self._best
-        has_fallen = self._first > best * max(math.exp(2 * noise), 1.2)
-        is_steady = len(values) == _WINDOW and self._setback < best * max(math.expm1(2 * noise), 0.1)
-        if not (has_fallen or is_steady):
-            return none
-        climb = median(values[len(values) // 2 :]) - median(values[: len(values) // 2])
-        high = max(level * max(math.exp(3 * noise), 1.2), best + 3 * self._usual_setback)
-        leap = math.exp(min(max(6 * noise, 1.5 * max(rises)), 100))
-        if noise < _SMOOTH_NOISE:  # it may be an epoch's running mean, which begins anew with a single batch
-            leap = max(leap, 2.5)
-        spike = max(high, level * leap, level + max(0.15 * gain, 4 * climb))
-        lost = max(best + gain / 4, best * max(math.exp(3 * noise), 1.2), best + 3 * self._usual_setback)
-        return _Limits(level, spike, max(high, level + gain / 4), lost if has_fallen else math.inf)
+        recent, steps_up = sorted(values[-LEVEL_POINTS:]), rises(values)
+        self._level, spread = median(recent), recent[-4] - recent[3]
+        hundredfold = 100 * (abs(self._level) + spread) or math.inf
+        if self._count == LEVEL_POINTS:
+            self._first, self._last_usual = median(values[:5]), min(self._points, key=itemgetter(1))
+            self._first_rise = steps_up[-1]
+        if self._level <= self._best:
+            self._best, self._usual, gain = self._level, self._level + spread, self._first - self._level
+            has_fallen = gain > 2 * spread
+            self._scale = min(gain, hundredfold) if has_fallen else hundredfold / 100
+            # Early on, a slight fall or one from zero is no sign that this loss is meant to stay down.
+            stays_down = has_fallen and (self._count > 512 or gain / 5 < abs(self._first) < 5 * gain)
+            lost = self._scale / 4 if stays_down else hundredfold
+            if self._wanders:
+                self._scale = lost = 100 * hundredfold
+            self._lost_limit = self._best + max(3 * spread, lost)
+        # The running mean of an epoch grows smooth, and is as noisy as at first when the next one begins.
+        lost_noise = min(8 * (self._first_rise - steps_up[-1]), abs(self._level))
+        self._margin = max(4 * steps_up[len(steps_up) * 19 // 20], self._scale / 8, lost_noise)
+        self._lone_limit = max(self._level + 20 * steps_up[-1], min(self._first, 100 * hundredfold))
 
 
 class LossChanges:
-    """It judges one tag: the training loss, or failing that the run's only loss."""
+    """It judges the training loss or, if no tag is named like one, the first few with `loss` in them."""
 
     def __init__(self) -> None:
         self._shapes: set[int] = set()
-        self._losses: dict[str, None] = {}
+        self._curves: dict[str, LossCurve] = {}
+        self._last_steps: dict[str, float] = {}
         self._wanders = False
-        self._tag: str | None = None
-        self._curve = LossCurve()
-        self._step = -math.inf
 
     def _meet(self, tags: Sequence[str]) -> None:
         self._shapes.add(hash(tuple(tags)))
-        self._wanders |= any(map(_WANDERS.search, tags))
-        self._losses |= {tag: None for tag in tags if "loss" in tag.lower() and not of_evaluation(tag)}
-        only = next(iter(self._losses)) if len(self._losses) == 1 else None
-        tag = None if self._wanders else next(filter(is_training_loss, self._losses), only)
-        if tag != self._tag:
-            self._tag, self._curve = tag, LossCurve()
+        tags = [tag for tag in tags if not (tag.startswith(NORMS_PREFIX) or of_evaluation(tag))]
+        if not self._wanders and any(map(_WANDERS.search, tags)):
+            self._wanders, self._last_steps = True, {}
+        losses = [*self._curves, *(tag for tag in tags if is_loss(tag) and not _SETTING.search(tag))]
+        judged = [*filter(is_training_loss, losses)][:1] or [*dict.fromkeys(losses)][:_MOST_LOSSES]
+        self._curves = {tag: self._curves.get(tag) or LossCurve() for tag in judged}
 
     def check(self, update: StreamUpdate, episodes: EpisodeBook) -> None:
-        for table in update.scalars:
-            for tags in table.tag_sets if len(self._shapes) < _MOST_SHAPES else ():
-                if hash(tuple(tags)) not in self._shapes:
-                    self._meet(tags)
-        for tag_sets, rows, which in update.scalars if self._tag else ():
-            for number, tags in enumerate(tag_sets):
-                if self._tag in tags:
-                    own = slice(None) if which is None else which == number
-                    self._judge(rows.steps[own], rows.values[own, tags.index(self._tag)], update, episodes)
-
-    def _judge(
-        self,
-        steps: NDArray[np.int64],
-        values: NDArray[np.float64],
-        update: StreamUpdate,
-        episodes: EpisodeBook,
-    ) -> None:
-        if not (is_usable := np.abs(values) < 1e100).all():  # a NaN has its own rule
-            steps, values = steps[is_usable], values[is_usable]
-        # Steps that begin again may be another fold, whose loss begins again too.
-        if len(steps) > 1 and len(restarts := np.flatnonzero(steps[1:] < steps[:-1]) + 1):
-            steps, values, self._step = steps[restarts[-1] :], values[restarts[-1] :], math.inf
-        if not len(steps):
-            return
-        if steps[0] < self._step:
-            self._curve = LossCurve()
-        self._step, tag = int(steps[-1]), self._tag or ""
-        for change in self._curve.feed(steps, values):
+        for tags in (tags for table in update.scalars for tags in table.tag_sets):
+            if len(self._shapes) < _MOST_SHAPES and hash(tuple(tags)) not in self._shapes:
+                self._meet(tags)
+        changes = [(change, tag) for tag in self._curves for change in self._changes(tag, update)]
+        for change, tag in sorted(changes, key=lambda each: each[0].seen_at):
+            told = [each for each in episodes.open if each.startswith((f"{SPIKE} ", f"{DIVERGED} "))]
             if change.kind == _SETTLED:
-                episodes.end(f"{SPIKE} {tag}")
-                episodes.end(f"{DIVERGED} {tag}")
-            else:
-                episodes.begin(Condition(change.kind, tag, _message(change, tag, update.whose)), change.step)
+                for each in told:
+                    if (subject := each.partition(" ")[2]) == tag or subject not in self._curves:
+                        episodes.end(each)
+            elif not any(each.startswith((change.kind, DIVERGED)) for each in told):
+                message = f"{tag} {change.words} in {update.whose}. `caboose why` says what moved first."
+                episodes.begin(Condition(change.kind, tag, message), change.began_at)
 
-
-def _message(change: Change, tag: str, whose: str) -> str:
-    move = f"from {change.before:.3g} to {change.after:.3g}"
-    if change.kind == SPIKE:
-        return f"{tag} leapt {move} at step {change.step} in {whose}. `caboose why` says what moved first."
-    return (
-        f"{tag} has risen {move} since step {change.step} in {whose}, and has not come back. "
-        "`caboose why` says what moved first."
-    )
+    def _changes(self, tag: str, update: StreamUpdate) -> Iterator[Change]:
+        parts = [
+            (rows.times[own], rows.steps[own], rows.values[own, tags.index(tag)])
+            for tag_sets, rows, which in update.scalars
+            for number, tags in enumerate(tag_sets)
+            if tag in tags
+            for own in [slice(None) if which is None else which == number]
+        ]
+        if not parts:
+            return
+        times, steps, values = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+        if len(parts) > 1:
+            order = np.lexsort((steps, times))
+            steps, values = steps[order], values[order]
+        is_finite = np.isfinite(values)  # a NaN has its own rule
+        steps, values = steps[is_finite], values[is_finite]
+        # Steps that begin again may be another fold, whose loss begins again too.
+        restarts = (np.flatnonzero(steps[1:] < steps[:-1]) + 1).tolist()
+        for start, end in zip([0, *restarts], [*restarts, len(steps)], strict=True) if len(steps) else ():
+            if steps[start] < self._last_steps.get(tag, math.inf):
+                self._curves[tag] = LossCurve(self._wanders)
+            self._last_steps[tag] = int(steps[end - 1])
+            yield from self._curves[tag].feed(steps[start:end].tolist(), values[start:end].tolist())
