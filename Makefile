@@ -78,6 +78,7 @@ bench: .venv/.has-bench
 	$(BIN)/python benchmarks/attempts.py
 	$(BIN)/python benchmarks/page.py
 	$(BIN)/python benchmarks/profiler_cost.py
+	$(BIN)/python benchmarks/watch_cost.py
 	$(BIN)/python benchmarks/diagnosis.py
 	$(BIN)/python benchmarks/diagnosis.py --peer
 

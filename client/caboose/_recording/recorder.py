@@ -130,7 +130,7 @@ class Recorder:
         self.gpu_queue.submit(
             tags,
             [each if gpu_copies.can_copy(each) else float(each) for each in numbers],
-            lambda arrived: arrived[0] or self._send_scalars(tags, position, arrived[1:]),
+            lambda arrived: self._send_scalars([] if arrived[0] else tags, position, arrived[1:]),
         )
 
     def _send_scalars(self, tags: Sequence[str], position: Place, numbers: Sequence[float]) -> None:

@@ -136,6 +136,23 @@ def test_two_models_keep_their_curves_apart_and_a_closed_run_stays_closed(run, s
     assert len(stored(run)["norms/weight/0"]) == 1 and daemon.run(run.name)["state"] == "finished"
 
 
+def test_wandbs_watch_logs_to_its_run_until_unwatch(shared_lab, daemon):
+    trainer = shared_lab.train("""
+        import torch
+        from caboose.integrations import wandb
+        wandb.init(project="p", id="watched")
+        optimizer = torch.optim.SGD((model := torch.nn.Sequential(torch.nn.Linear(2, 1))).parameters())
+        wandb.watch(model, log="all", log_freq=2)
+        for step in range(8):
+            wandb.log({"loss": (loss := model(torch.ones(2)).sum())})
+            loss.backward(); optimizer.step()
+            step == 4 and wandb.unwatch(model)
+        wandb.finish()
+    """)
+    assert not trainer.warnings
+    assert [step for step, _ in daemon.scalars("p/watched", "norms/grad/0")] == [1, 3]
+
+
 @pytest.mark.parametrize(("model", "every"), [(object(), 1), (nn.ReLU(), 0), (nn.ReLU(), "often")])
 def test_a_wrong_argument_is_an_error(model, every):
     with pytest.raises(ValueError, match=r"Module|every"):

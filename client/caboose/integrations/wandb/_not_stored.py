@@ -15,7 +15,7 @@ _INSTEAD = {
     "Artifact": _FILES,
     "save": _FILES,
     "Video": "log single frames with wandb.Image",
-    "watch": "log wandb.Histogram(parameter) for those that matter",
+    "watch": "it needs a torch.nn.Module, and a log_freq of at least 1",
     "plot": "log a matplotlib figure",
     "save_code": "each run records its git commit",
     "Api": "read runs with caboose_sidecar.Reader",

@@ -64,7 +64,6 @@ def _last_values(recap: Recap) -> dict[str, Any]:
 
 class Run(FileCalls):
     project_url = sweep_id = sweep_url = None
-    watch = unwatch = ignored("watch")
     display, write_logs = ignored("display"), ignored("write_logs")
     mark_preempting = ignored("mark_preempting")
     pin_config_keys = ignored("pin_config_keys")
@@ -267,6 +266,37 @@ class Run(FileCalls):
         warn_of_arguments("alert", {"wait_duration": wait_duration})
         is_error = getattr(level, "value", level) == "ERROR"
         self._run.logger.log(logging.ERROR if is_error else logging.WARNING, "%s: %s", title, text)
+
+    @never_raises(None)
+    def watch(
+        self,
+        models: Any,
+        criterion: Any = None,
+        log: str | None = "gradients",
+        log_freq: int = 100,
+        idx: int | None = None,
+        log_graph: bool = False,
+    ) -> None:
+        """Logs the norms of gradients and weights, where wandb has their histograms."""
+        warn_of_arguments("watch", {"criterion": criterion, "idx": idx, "log_graph": log_graph})
+        if log is None:
+            return
+        if "torch" not in sys.modules:
+            warn_ignored("watch")
+            return
+        from caboose.integrations.torch import watch
+
+        try:
+            for model in models if isinstance(models, (list, tuple)) else [models]:
+                watch(model, log_freq, run=self._run)
+        except ValueError:
+            warn_ignored("watch")
+
+    @never_raises(None)
+    def unwatch(self, models: Any = None) -> None:
+        if watching := sys.modules.get("caboose.integrations.torch"):
+            for model in models if isinstance(models, (list, tuple)) else [models]:
+                watching.unwatch(model)
 
     def finish(self, exit_code: int | None = None, quiet: bool | None = None) -> None:
         self._end(*(("failed", f"finished with exit_code={exit_code}") if exit_code else (None, None)))
