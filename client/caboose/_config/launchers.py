@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import re
 import sys
+import time
 from typing import TYPE_CHECKING, Any
 
 from caboose._shared import posix_support
@@ -41,6 +42,14 @@ def _process_field(pid: int | None, place: int) -> str:
             return stat.read().rpartition(b")")[2].split()[place].decode()
     except OSError:
         return ""
+
+
+def process_age() -> float:
+    """0 where it is unknown, and in a shell or a notebook, which was not started for its run."""
+    ticks = _process_field(os.getpid(), 19)
+    if not ticks.isdecimal() or hasattr(sys, "ps1") or "ipykernel" in sys.modules:
+        return 0.0
+    return round(max(time.clock_gettime(time.CLOCK_BOOTTIME) - int(ticks) / os.sysconf("SC_CLK_TCK"), 0), 2)
 
 
 def _slurm_task() -> tuple[int, int] | None:

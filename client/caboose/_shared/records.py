@@ -97,6 +97,7 @@ class Hello(Base, tag="hello"):
     parent: Parent | None = None
     counter: int = 0  # the step at which the client's counter begins
     summary_writer: bool = False  # scripts also open one of those just to add a result
+    process_age: float = 0.0  # the seconds that its process took to get to its first run
 
 
 class Goodbye(Base, tag="goodbye"):

@@ -6,12 +6,14 @@ half of the spool is in use. Only the first sets the run's state, so the second 
 
 from __future__ import annotations
 
+import itertools
 import os
 import time
 from typing import TYPE_CHECKING, NoReturn
 
 from msgspec import structs
 
+from caboose._config.launchers import process_age
 from caboose._config.settings import Settings
 from caboose._shared.guard import reraise_if_from_signal_handler, say, warn_of_tag, warn_once
 from caboose._shared.limits import Limits, Reason
@@ -28,6 +30,7 @@ undelivered: dict[str, Stream] = {}
 
 _FIRST, _BULK = range(2)
 _IMPORTED_AT = time.time_ns()  # a restarted container has the same pid
+_hellos = itertools.count()
 
 
 class _NoJournal:
@@ -106,6 +109,7 @@ class StreamHandle:
             parent=settings.parent,
             counter=settings.counter,
             summary_writer=settings.summary_writer,
+            process_age=0.0 if next(_hellos) else process_age(),
         )
         stream.journal.append(frame_of(hello), force=True)
         if (winner := self._open.setdefault(_FIRST, stream)) is not stream:

@@ -16,7 +16,7 @@ import numpy as np
 from google.protobuf.message import DecodeError as ProtobufError
 from msgspec import DecodeError, json
 
-from caboose._shared.records import Base, Level, Role
+from caboose._shared.records import Base, Level, Progress, Role
 from caboose_sidecar.events import event_metadata, framing, hidden_events, other_events, scalar_events
 from caboose_sidecar.events.event_metadata import EventMetadata
 from caboose_sidecar.events.kinds.table import kind_of
@@ -27,6 +27,7 @@ from caboose_sidecar.index.foreign import events
 from caboose_sidecar.index.foreign import values as foreign_values
 from caboose_sidecar.index.points import POINT, Points, in_order
 from caboose_sidecar.index.series_ids import Kind, series_id
+from caboose_sidecar.index.step_times import NewSteps
 from caboose_sidecar.index.stream_summary import StreamSummary
 from caboose_sidecar.readings import PACE_TAG
 
@@ -55,6 +56,7 @@ class BlockIndexer:
         self._file_id = crc32(self._file_name)
         self._summaries: dict[str, StreamSummary] = {}
         self._pieces: defaultdict[tuple[str, str, int], list[Points]] = defaultdict(list)
+        self._steps: defaultdict[str, NewSteps] = defaultdict(NewSteps)
 
     @property
     def series_count(self) -> int:
@@ -66,6 +68,8 @@ class BlockIndexer:
         if foreign := self._take_own(payloads):
             self._take_foreign(foreign)
         self._add_scalars()
+        for stream, steps in self._steps.items():
+            steps.add_to(self._summaries[stream].step_times)
         summaries = ((stream, json.encode(each)) for stream, each in self._summaries.items())
         self._db.executemany(
             "REPLACE INTO streams VALUES (?, ?, ?)", ((self._directory, *row) for row in summaries)
@@ -168,6 +172,7 @@ class BlockIndexer:
         if not metadata.flags & event_metadata.HARDWARE:
             summary.lived(float(times.min()), float(times.max()), metadata.flags)
             summary.position.reach(int(rows.steps.max()), metadata.flags, float(times.max()))
+            self._steps[stream].add_scalars(tags, times, rows.steps, metadata.flags)
         elif tags == [PACE_TAG]:
             for time, step_seconds in zip(times.tolist(), table["value"][0].tolist(), strict=True):
                 summary.pace.take(time, step_seconds)
@@ -186,7 +191,9 @@ class BlockIndexer:
             return
         stream, summary = self._own_stream(metadata)
         summary.take(record)
-        if isinstance(record, AlertNote):
+        if isinstance(record, Progress):
+            self._steps[stream].add_progress(record)
+        elif isinstance(record, AlertNote):
             alert = (
                 self._directory,
                 stream,

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from caboose._shared.profile import Profile
 from caboose._shared.records import (
     COUNTED,
     TIME_GIVEN,
@@ -23,6 +24,7 @@ from caboose._shared.records import (
 )
 from caboose_sidecar.events.kinds.table import kind_of
 from caboose_sidecar.events.notes import AnyRecord, Dropped, Episodes, Killed, Missing
+from caboose_sidecar.index.step_times import StepTimes
 
 
 class Position(Struct):
@@ -94,6 +96,9 @@ class StreamSummary(Struct):
     order_offset: float = 0.0
     position: Position = field(default_factory=Position)
     pace: RecentPace = field(default_factory=RecentPace)
+    step_times: dict[str, StepTimes] = {}  # by `progress`, `given` and `counted`
+    saves: int = 0  # the checkpoints that its stacks have shown, and their time
+    save_seconds: float = 0.0
     progress: dict[str, Progress] = {}
     config: dict[str, Any] = {}
     about: dict[str, dict[str, Any]] = {}
@@ -127,6 +132,9 @@ class StreamSummary(Struct):
                 if record.moves_step:
                     self.position.follow(record)
                 self.from_start |= record.from_start
+            case Profile():
+                self.saves += record.occasions.get("checkpoint", 0)
+                self.save_seconds += sum(at.seconds for at in record.places if at.activity == "checkpoint")
             case Config():
                 self.config.update(record.values)
             case About(part="labels"):

@@ -16,7 +16,8 @@ from caboose_sidecar.index.series_ids import KINDS_OF_SERIES, Kind, series_id
 from caboose_sidecar.logdir import layout
 from caboose_sidecar.logdir.label_file import Given
 from caboose_sidecar.logdir.listing import by_run
-from caboose_sidecar.query import alerts, labels, matching, overview, runs, series
+from caboose_sidecar.query import alerts, labels, matching, overview, profiles, runs, series
+from caboose_sidecar.query.account import Account, account_of
 from caboose_sidecar.query.attempts.history import History, history_of
 from caboose_sidecar.query.runs import RunReport
 from caboose_sidecar.query.series import Series
@@ -130,6 +131,17 @@ class RunView:
 
     def report(self, liveness: Liveness) -> RunReport:
         return runs.run_report(self.name, self.history, liveness, self._given)
+
+    def account(self, liveness: Liveness) -> Account | None:
+        return account_of(self._db, self.history, liveness)
+
+    def profile(self, rank: int | None = None) -> profiles.ProfileTree:
+        for each in sorted(self.directories) if rank is None else [rank]:
+            if found := profiles.tree_of(self._db, self.history, self.name, each):
+                return found
+        where = "" if rank is None else f" at rank {rank}"
+        why = "they take a few seconds of its latest attempt, with a daemon running"
+        raise NotFound("stacks of run", self.name, [], f"{where}: {why}")
 
     def size(self) -> int:
         """The bytes of its event files."""

@@ -10,6 +10,7 @@ from typing import Any
 
 from caboose_sidecar.index.series_ids import KINDS_OF_SERIES
 from caboose_sidecar.query import listed_runs, runs
+from caboose_sidecar.query.account import Account
 from caboose_sidecar.query.attempts.history import History
 from caboose_sidecar.query.attempts.judging import Attempt
 from caboose_sidecar.query.catalog import RunView
@@ -50,6 +51,7 @@ class RunDetails(ListedRun):
     launches: list[LaunchReport]
     other_tags: dict[str, list[str]]
     earlier: dict[str, EarlierResult]  # results of other settings, which later attempts have not logged
+    account: Account | None
 
 
 def launch_report(history: History, attempt: Attempt, liveness: Liveness) -> LaunchReport:
@@ -91,7 +93,14 @@ def details(view: RunView, tags: Sequence[str]) -> RunDetails:
     others: dict[str, list[str]] = {kind: view.tags(kind) for kind in KINDS_OF_SERIES if kind != "scalars"}
     listed = listed_runs.listed(view, Liveness(), tags)
     earlier = _earlier_results(view, tags)
-    return RunDetails(**vars(listed), run=view.run, launches=launches, other_tags=others, earlier=earlier)
+    return RunDetails(
+        **vars(listed),
+        run=view.run,
+        launches=launches,
+        other_tags=others,
+        account=view.account(Liveness()),
+        earlier=earlier,
+    )
 
 
 def _earlier_results(view: RunView, tags: Sequence[str]) -> dict[str, EarlierResult]:

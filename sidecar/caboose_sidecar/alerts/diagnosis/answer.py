@@ -57,6 +57,7 @@ def diagnose(view: RunView, liveness: Liveness) -> Diagnosis:
         lines={line: round(share, 3) for line, share in list(lines.items())[:3] if share >= 0.1},
         ruled_out=list(ruled_out),
         places=evidence.places,
+        account=view.account(liveness),
     )
     diagnosis.text = list(text_of(diagnosis, evidence, list(ruled_out.values())))
     return diagnosis

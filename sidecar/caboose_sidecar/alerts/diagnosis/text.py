@@ -53,7 +53,9 @@ def _finding(finding: Finding) -> Iterator[str]:
     yield from (f"  {line}" for line in (*figures, finding.advice) if line)
 
 
-def _no_finding(evidence: Evidence) -> str:
+def _no_finding(evidence: Evidence, has_restarts: bool) -> str:
+    if evidence.shows_speed and has_restarts:
+        return "Apart from the restarts, Caboose has found none of the faults that it knows."
     if evidence.shows_speed:
         return "Caboose has found none of the faults that it knows."
     need = f"it needs the stacks of {spoken(LEAST_SECONDS)} of steps"
@@ -67,6 +69,8 @@ def text_of(diagnosis: Diagnosis, evidence: Evidence, ruled_out: list[str]) -> I
         each.kind == slowdown.KIND or "share" not in each.evidence for each in diagnosis.findings
     )
     yield _headline(diagnosis)
+    if diagnosis.account:
+        yield str(diagnosis.account)
     if diagnosis.time_split:
         split = ", ".join(f"{name} {share:.0%}" for name, share in diagnosis.time_split.items())
         yield f"Time {'goes' if diagnosis.state == 'running' else 'went'} to: {split}."
@@ -79,6 +83,6 @@ def text_of(diagnosis: Diagnosis, evidence: Evidence, ruled_out: list[str]) -> I
     for finding in diagnosis.findings:
         yield from _finding(finding)
     if not diagnosis.findings:
-        yield from ("", _no_finding(evidence))
+        yield from ("", _no_finding(evidence, bool(diagnosis.account and diagnosis.account.restarts)))
     if ruled_out and all(each.kind == slowdown.KIND for each in diagnosis.findings):
         yield f"It is not held up by {listed(ruled_out, 'or')}."

@@ -14,6 +14,7 @@ from caboose_sidecar.api.prometheus.families import Family, MetricSamples
 from caboose_sidecar.api.prometheus.scraped_directories import OwnDirectory
 from caboose_sidecar.logdir import layout
 from caboose_sidecar.query import runs, series
+from caboose_sidecar.query.account import account_of
 from caboose_sidecar.query.attempts.history import history_of
 from caboose_sidecar.query.attempts.openings import Opening
 from caboose_sidecar.query.visibility import Selection
@@ -35,6 +36,10 @@ _DEATH = Family("caboose_rank_earlier_death_timestamp_seconds", "When an earlier
 _DROPPED = Family("caboose_rank_dropped_total", "What it has dropped over all attempts, by reason.")
 _ALERTS = Family("caboose_rank_open_alerts", "The daemon's alerts about it that are still true, by kind.")
 _SCALAR = Family("caboose_rank_scalar", "A tag's value at its highest step.")
+_SECONDS = Family("caboose_run_seconds", "The parts of a run's time since its first launch.")
+_GOODPUT = Family("caboose_run_goodput_ratio", "The share of that time that went to the steps it has kept.")
+_RESTARTS = Family("caboose_run_restarts", "Its launches after the first.")
+_REDONE = Family("caboose_run_steps_redone", "The steps that its restarts have discarded.")
 _LEFT_OUT = Family("caboose_metrics_left_out", "What the caps have kept out of this scrape.")
 
 
@@ -86,6 +91,12 @@ def _add_rank(
     for reason in sorted(report.dropped)[:_MAX_DROP_REASONS]:
         samples.add(_DROPPED, report.dropped[reason], **labels, reason=reason)
     left_out = {"drop_reasons": max(len(report.dropped) - _MAX_DROP_REASONS, 0)}
+    if rank == 0 and (account := account_of(db, history, parts.ingest.liveness())):
+        for part, seconds in account.seconds.items():
+            samples.add(_SECONDS, seconds, run=run, part=part)
+        samples.add(_GOODPUT, account.goodput, run=run)
+        samples.add(_RESTARTS, account.restarts, run=run)
+        samples.add(_REDONE, account.steps_redone, run=run)
 
     if directory.live and own.state in ("running", "stalled"):
         samples.add(_PACE, own.step_seconds, **labels)

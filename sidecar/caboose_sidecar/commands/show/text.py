@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -36,6 +37,10 @@ def curve(view: RunView, run: RunDetails) -> list[str]:
 def lines(run: RunDetails, drawn: Sequence[str], left_out: Sequence[str]) -> Iterator[str]:
     at = "" if run.step is None else f" at step {run.step}"
     yield printable(f"{run.name}: {run.state}{at}, after {tables.duration(run.seconds)}")
+    if run.account:
+        yield from textwrap.wrap(
+            str(run.account), tables.terminal_width(), initial_indent="  ", subsequent_indent="  "
+        )
     if run.non_finite:
         yield printable(f"  non-finite: the last value is NaN or infinite in {tables.some(run.non_finite)}")
     if run.parent:
