@@ -19,6 +19,7 @@ from caboose_sidecar.commands import (
     list_runs,
     logs,
     plot,
+    profile,
     run,
     serve,
     show,
@@ -33,7 +34,7 @@ from caboose_sidecar.errors import Refusal
 
 COMMANDS = {
     "Record a run": [demo.command, run.command],
-    "See how it is going": [watch.command, status.command, why.command, logs.command],
+    "See how it is going": [watch.command, status.command, why.command, profile.command, logs.command],
     "Use the results": [list_runs.command, plot.command, show.command, diff.command, export.command],
     "Keep the log directory tidy": [label.command, tidying.mv, tidying.rm],
     "Manage the daemon": [serve.command, stop.command, sync.command],

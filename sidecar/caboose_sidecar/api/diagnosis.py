@@ -1,14 +1,16 @@
-"""Why a run is slow, stuck, diverging or dead."""
+"""Why a run is slow, stuck, diverging or dead, and where its time goes."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Query
+from pydantic import Field
 
 from caboose_sidecar.alerts.diagnosis.answer import diagnose
 from caboose_sidecar.alerts.diagnosis.report import Diagnosis
 from caboose_sidecar.api.models import NoSuch, RunQuery
 from caboose_sidecar.api.parts import WithParts
 from caboose_sidecar.query.catalog import RunView
+from caboose_sidecar.query.profiles import ProfileTree
 
 router = APIRouter(tags=["alerts"])
 
@@ -20,5 +22,20 @@ def diagnosis(parts: WithParts, query: Annotated[RunQuery, Query()]) -> Diagnosi
     def read() -> Diagnosis:
         with RunView(parts.index, query.run) as view:
             return diagnose(view, parts.ingest.liveness())
+
+    return parts.index.repairing(read)
+
+
+class ProfileQuery(RunQuery):
+    rank: int | None = Field(None, ge=0, description="By default the lowest that has stacks.")
+
+
+@router.get("/profile", responses={404: {"model": NoSuch}})
+def profile(parts: WithParts, query: Annotated[ProfileQuery, Query()]) -> ProfileTree:
+    """The tree of where the time of the run's latest attempt goes."""
+
+    def read() -> ProfileTree:
+        with RunView(parts.index, query.run) as view:
+            return view.profile(query.rank)
 
     return parts.index.repairing(read)
