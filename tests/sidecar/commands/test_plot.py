@@ -99,7 +99,7 @@ def test_a_figure_has_bands_and_keeps_text_as_text(cli, tmp_path):
         assert (tmp_path / name).read_bytes().startswith(start) and "Left out" in said
     assert b"/Type3" not in (tmp_path / "a.PDF").read_bytes()
     drawn = (tmp_path / "a.svg").read_text()
-    assert r"variant=_\$x^\$ \x1b[31m (n=2)" in drawn and "NaN or infinite" in drawn
+    assert r"variant=_$x^$ \x1b[31m (n=2)" in drawn and "NaN or infinite" in drawn
     assert "fill: #0072b2; fill-opacity: 0.2" in drawn
 
 
