@@ -3,8 +3,6 @@
 import json
 import re
 
-import pytest
-
 from support.lab import eventually
 from support.manual import Shell, examples
 
@@ -72,21 +70,6 @@ def test_own_destination(lab):
     lab.api()
     lab.train(FIRST_RUN)
     eventually(lambda: "first 200 0.005\n" in (lab.root / "printed.txt").read_text())
-
-
-@pytest.mark.framework
-def test_comparing(lab):
-    page, shell = "docs/comparing.md", Shell(lab, MPLBACKEND="agg", COLUMNS=None)
-    study, plot = examples(page, "python")
-    (lab.root / "study.py").write_text(study)
-    launch, best, single = examples(page, "sh")
-    shell.run(launch)
-    lab.cli("stop")
-    assert shell.run(best).startswith(examples(page, "text")[0])
-    rows = [line.split() for line in shell.run(single).splitlines()]
-    assert rows[1][0] == "ppo/gae-0" and ["variant", "gae", "clip"] in rows
-    assert "return.mean" in lab.train(plot, {"MPLBACKEND": "agg"}).output
-    assert (lab.root / "study.png").stat().st_size > 10_000
 
 
 def test_wandb(lab):

@@ -58,7 +58,7 @@ def test_groups_are_told_apart_in_a_pipe_and_the_runs_left_out_are_named(cli):
     text = cli("plot", "--tag=return", "--group=variant", "--x=tokens", COLUMNS=200).output
     rows = text.splitlines()
     assert "A" in rows[1] and "\x1b" not in text and "80,000" in text
-    assert re.search(r"A  variant=_\$x\^\$ \\x1b\[31m \(n=2\) +5.5 ± 0.71 at 49,000", text)
+    assert re.search(r"A  variant=_\$x\^\$ \\x1b\[31m \(n=2\) +5.5 ± 0.71 near 49,000", text)
     assert "Left out, with no return against tokens: again, forked, spiky, wide." in rows
     assert "low (n=2) at 50 of 100 points" in text
 

@@ -48,5 +48,5 @@ def _ending(curve: Curve) -> str:
     """A band would hide the other curves, so a group's spread is given as a number."""
     whole = [place for place, is_partial in enumerate(curve.is_partial) if not is_partial]
     if whole and curve.spread[last := whole[-1]] >= 0:
-        return f"{curve.ys[last]:.4g} ± {curve.spread[last]:.2g} at {chart.number(curve.xs[last], 3)}"
+        return f"{curve.ys[last]:.4g} ± {curve.spread[last]:.2g} near {chart.number(curve.xs[last], 3)}"
     return f"{curve.ys[-1]:.4g} at {chart.number(curve.xs[-1], 3)}" if curve.ys else ""
