@@ -148,7 +148,7 @@ PROGRAMS = {
     "threads that log through the exit": """
         start()
         def forever():
-            while True: work()
+            while True: work(); time.sleep(0.002)
         threading.Thread(target=forever, daemon=True).start()
         threading.Thread(target=lambda: (work(), print("last"))).start()
         sys.exit(7)

@@ -176,6 +176,7 @@ class Lab:
             name: value for name, value in os.environ.items() if not name.startswith(LAUNCHER_VARIABLES)
         }
         inherited.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process would compile all of Caboose
+        inherited.pop("COLUMNS", None)  # pytest's workers set it, and tables would be cut to it
         merged = {**inherited, **self.settings, **(changes or {})}
         return {name: str(value) for name, value in merged.items() if value is not None}
 

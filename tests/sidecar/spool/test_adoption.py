@@ -54,9 +54,9 @@ def test_when_trainer_and_daemon_are_both_killed_the_rest_is_delivered_once(lab,
     eventually(lambda: not lab.journals())
 
 
-def test_a_command_leaves_a_journal_to_the_daemon_at_its_address(lab):
+def test_a_command_leaves_a_journal_to_the_daemon_at_its_address(lab, tmp_path_factory):
     """That daemon is in a container of its own, where the command does not see its other locks."""
-    daemon = lab.serve("--address", lab.address, env={"CABOOSE_RUNTIME_DIR": lab.root / "run"})
+    daemon = lab.serve("--address", lab.address, env={"CABOOSE_RUNTIME_DIR": tmp_path_factory.mktemp("r")})
     trainer = lab.start(LOG_AND_DIE, {"CABOOSE_ADDRESS": lab.address, "FLUSH": 1})
     trainer.hear("True")
     daemon.process.send_signal(signal.SIGSTOP)
