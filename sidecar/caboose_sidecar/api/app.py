@@ -12,7 +12,7 @@ from msgspec import json
 
 from caboose import __version__
 from caboose._shared.text import to_text
-from caboose_sidecar.api import alerts, diagnosis, health, media, page, runs, series
+from caboose_sidecar.api import alerts, diagnosis, health, media, page, runs, series, views
 from caboose_sidecar.api.models import Problem
 from caboose_sidecar.api.parts import Parts
 from caboose_sidecar.api.prometheus import route
@@ -95,7 +95,7 @@ def make_app(parts: Parts) -> FastAPI:
     app.include_router(health.router)
     app.include_router(route.router)
     app.include_router(page.router)
-    for router in (runs.router, series.router, media.router, alerts.router, diagnosis.router):
+    for router in (runs.router, series.router, media.router, alerts.router, diagnosis.router, views.router):
         app.include_router(
             router,
             prefix="/api/v1",

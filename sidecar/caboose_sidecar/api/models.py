@@ -1,9 +1,9 @@
 """The shapes of queries and answers, as the OpenAPI page shows them."""
 
 from dataclasses import dataclass, field, make_dataclass
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from caboose_sidecar.hardware.report import HardwareReport
 from caboose_sidecar.index.series_ids import KINDS_OF_SERIES
@@ -15,6 +15,10 @@ from caboose_sidecar.query.output_formats import Number
 from caboose_sidecar.query.overview import Indexing
 from caboose_sidecar.query.runs import RunReport
 from caboose_sidecar.query.study import Column
+from caboose_sidecar.query.visibility import HIGHEST_STEP, LOWEST_STEP
+
+Step = Annotated[int, Field(ge=LOWEST_STEP, le=HIGHEST_STEP)]
+Rank = Annotated[int, Field(ge=0)]
 
 
 class StrictQuery(BaseModel):

@@ -14,7 +14,7 @@ from pydantic import BeforeValidator, Field
 from starlette.types import Receive, Scope, Send
 
 from caboose._shared.records import Level
-from caboose_sidecar.api.models import NoSuch, Scalars, StrictQuery, Texts
+from caboose_sidecar.api.models import NoSuch, Rank, Scalars, Step, StrictQuery, Texts
 from caboose_sidecar.api.parts import Parts, WithParts
 from caboose_sidecar.index.points import Points
 from caboose_sidecar.index.series_ids import Kind
@@ -37,16 +37,14 @@ _SEND_BYTES = 256 << 10
 _HELD_POINTS = 100_000
 
 _any_case = BeforeValidator(lambda text: text.strip().lower() if isinstance(text, str) else text)
-_Step = Annotated[int, Field(ge=LOWEST_STEP, le=HIGHEST_STEP)]
 Present = Callable[[bytes, dict[str, object]], bytes]  # from a value in the index, and where it is
-_Rank = Annotated[int, Field(ge=0)]
 
 
 class _SeriesQuery(StrictQuery):
     run: str
     tag: str
-    start: _Step | None = Field(None, description="The first step, inclusive.")
-    end: _Step | None = Field(None, description="The last step, inclusive.")
+    start: Step | None = Field(None, description="The first step, inclusive.")
+    end: Step | None = Field(None, description="The last step, inclusive.")
     since: float | None = Field(None, allow_inf_nan=False, description="A Unix time, inclusive.")
     level: Annotated[Literal["fit", "epoch", "batch"], _any_case] = Field(
         "batch", description="This level and the coarser ones."
@@ -69,7 +67,7 @@ class _SeriesQuery(StrictQuery):
 
 
 class ScalarsQuery(_SeriesQuery):
-    rank: Annotated[_Rank | reduce.Aggregate | None, _any_case] = Field(
+    rank: Annotated[Rank | reduce.Aggregate | None, _any_case] = Field(
         None, description="By default the lowest that has the tag."
     )
     max_points: int | None = Field(
@@ -82,7 +80,7 @@ class ScalarsQuery(_SeriesQuery):
 
 
 class TextQuery(_SeriesQuery):
-    rank: _Rank | None = Field(None, description="By default the lowest that has the tag.")
+    rank: Rank | None = Field(None, description="By default the lowest that has the tag.")
     max_points: int | None = Field(None, ge=1, description="Keeps evenly spaced texts, and the last.")
     values: bool = Field(True, description="If false, JSON has only the steps and times.")
 

@@ -21,7 +21,7 @@ from caboose_sidecar.query.listed_runs import Chosen, ListedRun, chosen_tags, no
 from caboose_sidecar.query.matching import matching
 from caboose_sidecar.query.output_formats import Number, numbers
 from caboose_sidecar.query.series import Series
-from caboose_sidecar.query.visibility import HIGHEST_STEP
+from caboose_sidecar.query.visibility import HIGHEST_STEP, Selection
 
 MOST_BINS = 10_000
 _MOST_VALUES = 5_000_000  # runs times tags times bins
@@ -39,6 +39,13 @@ class Curve:
     mean: list[Number]
     std: list[Number]  # the sample's, and NaN for one run
     n: list[int]
+
+
+@dataclass
+class RankMeans:
+    ranks: list[int]
+    edges: list[int]  # each bin's first step, and the step after the last bin
+    means: list[list[Number | None]]  # by rank and bin
 
 
 class _Binned(NamedTuple):
@@ -78,6 +85,22 @@ def curves(
                 binned[tag][view.name] = _by_axis(series, axis, low, high, bins)
     with np.errstate(all="ignore"):
         return [curve for tag, each in binned.items() if each for curve in _of_tag(tag, each, found_groups)]
+
+
+def rank_means(view: RunView, tag: str, start: int, end: int, bins: int = 60) -> RankMeans:
+    ranks = view.find_ranks("scalars", tag)
+    series = [view.series("scalars", tag, rank, Selection(end=end)) for rank in ranks]
+    ends = [(each.first_step(), last[0]) for each in series if (last := each.last()) and last[0] >= start]
+    if not ends:
+        return RankMeans([], [], [])
+    low, high = max(start, min(first for first, _ in ends)), max(last for _, last in ends)
+    width, means = _round_width(low, high, bins), []
+    edges = [low, *range((low // width + 1) * width, high + 1, width), high + 1]
+    for each in series:
+        counts, _, sums = (column[: len(edges) - 1] for column in _by_step(each, low, high, bins))
+        found = numbers(sums / np.maximum(counts, 1))
+        means.append([mean if count else None for mean, count in zip(found, counts, strict=True)])
+    return RankMeans(ranks, edges, means)
 
 
 def _ranges(runs: Iterable[RunView], tags: Sequence[str], x: str | None) -> dict[str, tuple[float, float]]:

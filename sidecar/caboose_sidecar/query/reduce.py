@@ -76,6 +76,23 @@ def smoothed(blocks: Iterable[Points], span: float) -> Iterator[Points]:
         yield block
 
 
+def averaged(blocks: Iterable[Points], size: int) -> Iterator[Points]:
+    """The last of every `size` finite points, with their mean. Their extremes would mislead about a level."""
+
+    def means(points: Points, size: int) -> Points:
+        last = points[size - 1 :: size].copy()
+        last["value"] = (points["value"] / size).reshape(-1, size).sum(axis=1)
+        return last
+
+    rest = joined([])
+    for block in blocks:
+        rest = joined([rest, block[np.isfinite(block["value"])]])
+        whole = len(rest) - len(rest) % size
+        yield means(rest[:whole], size)
+        rest = rest[whole:]
+    yield means(rest, len(rest) or 1)
+
+
 def thinned(read: Callable[[], Iterable[Points]], max_points: int) -> Iterator[Points]:
     """At most `max_points`, of which there must be room for three. Reads the series twice."""
     count, all_finite = 0, True
@@ -109,7 +126,7 @@ def thinned(read: Callable[[], Iterable[Points]], max_points: int) -> Iterator[P
 
 def latest_values(blocks: Iterable[Points], axis: Iterable[Points]) -> Iterator[list[Any]]:
     """For each block, the axis' latest value at or before each point's step, or None. They are for JSON."""
-    rest = filter(len, axis)
+    rest = regrouped(axis, _BLOCK_POINTS)
     held, before = next(rest, None), None
     for block in filter(len, blocks):
         steps, found = block["step"], np.full(len(block), before, object)

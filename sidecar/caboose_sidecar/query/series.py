@@ -212,6 +212,14 @@ class Series:
         sketch = in_order(parts)
         return reduce.thinned(lambda: [sketch], max_points)
 
+    def count(self) -> int:
+        return sum(each.points if each.is_whole else len(self._load(each)) for each in self._parts())
+
+    def _parts(self) -> Iterator[_Stretch]:
+        """The stretches that are whole, and the chunks of the others."""
+        for each in self._stretches:
+            yield from [each] if each.is_whole else self._chunks_of(each)
+
     def last(self) -> tuple[int, float, float] | None:
         """The step, time and value of the last point."""
         return self._last
@@ -256,11 +264,8 @@ class Series:
         """None if no point shows."""
         if (last := self.last()) is None:
             return None
-        parts = (
-            part for each in self._stretches for part in ([each] if each.is_whole else self._chunks_of(each))
-        )
         lows, highs = [], []
-        for part in parts:
+        for part in self._parts():
             if part.is_whole or len(points := self._load(part)):
                 least, least_step, most, most_step = (
                     part[-4:] if part.is_whole else chunks.extremes_of(points)

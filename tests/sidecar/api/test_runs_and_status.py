@@ -113,7 +113,8 @@ def test_the_openapi_document_types_every_route(daemon):
     routes = {path: methods["get"] for path, methods in document["paths"].items()}
     assert "application/json" not in routes.pop("/metrics")["responses"]["200"]["content"]
     assert list(routes.pop("/api/v1/image")["responses"]["200"]["content"]) == ["image/*"]
-    for path in ("/api/v1/images", "/api/v1/histograms"):  # this daemon has none to compare
+    assert list(routes.pop("/api/v1/sound")["responses"]["200"]["content"]) == ["audio/*"]
+    for path in ("/api/v1/images", "/api/v1/histograms", "/api/v1/audio"):  # this daemon has none to compare
         assert "$ref" in routes.pop(path)["responses"]["200"]["content"]["application/json"]["schema"]
     assert set(routes) == {
         *("/healthz", "/readyz", "/status"),
@@ -121,6 +122,7 @@ def test_the_openapi_document_types_every_route(daemon):
             f"/api/v1/{name}"
             for name in ("runs", "curves", "tags", "scalars", "text", "hardware", "alerts", "diagnosis")
         ),
+        *(f"/api/v1/{name}" for name in ("line", "ranks", "attempts", "console")),
     }
     for path, route in routes.items():
         shape = route["responses"]["200"]["content"]["application/json"]["schema"]

@@ -54,6 +54,10 @@ ROUTES = {
     "scalars": {"run": "ranks", "tag": "loss"},
     "text": {"run": "ranks", "tag": "sample"},
     "diagnosis": {"run": "resumed"},
+    "line": {"run": "ranks", "tag": "extremes", "smooth": 2, "log_x": 1, "max_points": 5},
+    "ranks": {"run": "ranks", "tag": "extremes"},
+    "attempts": {"run": "resumed"},
+    "console": {"run": "resumed"},
     "histograms": {"run": "ranks", "tag": "sample"},
     "images": {"run": "ranks", "tag": "sample"},
 }
@@ -102,8 +106,8 @@ def schemathesis_settings():
         return f'parameters."query.{parameter}" = {{ dictionary = "{dictionary}", probability = 0.85 }}'
 
     lines += [draw("run", "run"), draw("latest", "scalar")]
-    for route in ("scalars", "text", "images", "histograms", "audio"):
-        tags = "scalar" if route == "scalars" else "text"
+    for route in ("scalars", "line", "ranks", "text", "images", "histograms", "audio"):
+        tags = "scalar" if route in ("scalars", "line", "ranks") else "text"
         lines += ["[[operations]]", f'include-path = "/api/v1/{route}"', draw("tag", tags)]
     for route in ("runs", "curves"):  # a schema cannot say which filters, steps and windows make sense
         lines += ["[[operations]]", f'include-path = "/api/v1/{route}"', draw("tag", "scalar")]
