@@ -197,6 +197,22 @@ tests:
             exp_annotations:
               summary: "GPU 0 of n1 is slowed by heat or by its hardware."
 
+  - name: CabooseLinkDown
+    interval: 1m
+    input_series:
+      - series: 'caboose_rdma_link_up{instance="n1", link="mlx5_0:1"}'
+        values: 1 1 0 0
+      - series: 'caboose_rdma_link_up{instance="n1", link="mlx5_1:1"}'
+        values: 0x3
+    alert_rule_test:
+      - {alertname: CabooseLinkDown, eval_time: 1m, exp_alerts: []}
+      - alertname: CabooseLinkDown
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {instance: n1, link: "mlx5_0:1", severity: critical}
+            exp_annotations:
+              summary: "The RDMA link mlx5_0:1 of n1 is down."
+
   - name: CabooseSourceUnhealthy
     interval: 1m
     input_series:

@@ -82,6 +82,13 @@ groups:
         annotations:
           summary: "GPU {{ $labels.gpu }} of {{ $labels.instance }} is slowed by heat or by its hardware."
 
+      # A port that has not been up may have no cable.
+      - alert: CabooseLinkDown
+        expr: caboose_rdma_link_up < max_over_time(caboose_rdma_link_up[1h])
+        labels: {severity: critical}
+        annotations:
+          summary: "The RDMA link {{ $labels.link }} of {{ $labels.instance }} is down."
+
       - alert: CabooseSourceUnhealthy
         expr: max without (state) (caboose_source_state{state=~"degraded|hung|failed"})
         for: 2m

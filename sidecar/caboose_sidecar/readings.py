@@ -31,6 +31,7 @@ class Unit(Enum):
     WATTS = "watts", 1
     JOULES = "joules", 1
     CELSIUS = "celsius", 1
+    MHZ = "mhz", 1e6
     COUNT = "count", 1
     FLAG = "flag", 1
     CODE = "code", 1  # names something, so it has no mean over GPUs
@@ -121,6 +122,30 @@ class Reading(Enum):
     NETWORK_SENT = (
         "network/sent_mib_per_second", Unit.MIB_PER_SECOND, mean, "host_network_sent_bytes_per_second",
         "Sent over the network, without RDMA.")
+    RDMA_RECEIVED = (
+        "rdma/received_mib_per_second", Unit.MIB_PER_SECOND, mean, "host_rdma_received_bytes_per_second",
+        "Received over all InfiniBand and RoCE ports.")
+    RDMA_SENT = (
+        "rdma/sent_mib_per_second", Unit.MIB_PER_SECOND, mean, "host_rdma_sent_bytes_per_second",
+        "Sent over all InfiniBand and RoCE ports.")
+    RDMA_CAPACITY = (
+        "rdma/capacity_mib_per_second", Unit.MIB_PER_SECOND, lowest, "host_rdma_capacity_bytes_per_second",
+        "The sum of the speeds of the links that are up.")
+    RDMA_ERRORS = (
+        "rdma/errors_count", Unit.COUNT, last, "host_rdma_errors_total",
+        "Damaged and lost RDMA packets since the daemon started.")
+    RDMA_LINK_DOWNS = (
+        "rdma/link_downs_count", Unit.COUNT, last, "host_rdma_link_downs_total",
+        "How often a link has gone down since the daemon started.")
+    PRESSURE_CPU = (
+        "pressure/cpu_percent", Unit.PERCENT, mean, "host_pressure_cpu_ratio",
+        "Share of time that some of the host's threads waited for a core.")
+    PRESSURE_MEMORY = (
+        "pressure/memory_percent", Unit.PERCENT, mean, "host_pressure_memory_ratio",
+        "Share of time that some of the host's threads waited for memory.")
+    PRESSURE_IO = (
+        "pressure/io_percent", Unit.PERCENT, mean, "host_pressure_io_ratio",
+        "Share of time that some of the host's threads waited for I/O.")
 
     # Each GPU
     GPU_UTILIZATION = (
@@ -153,6 +178,9 @@ class Reading(Enum):
     GPU_TEMPERATURE = (
         "gpu/temperature_celsius", Unit.CELSIUS, mean, "gpu_temperature_celsius",
         "Temperature of the die.")
+    GPU_SM_CLOCK = (
+        "gpu/sm_clock_mhz", Unit.MHZ, mean, "gpu_sm_clock_hertz",
+        "The clock of the SMs.")
     GPU_ENERGY = (
         "gpu/energy_joules", Unit.JOULES, last, "gpu_energy_joules_total",
         "Energy used since the driver was loaded.")

@@ -43,6 +43,14 @@ def add_reading(sidecar):
     insert_before(sidecar / "hardware/sources/host.py", "        Reading.RAM_USED:", value)
 
 
+def add_make(sidecar):
+    (make,) = examples(PAGE, "python", "Add a make of GPU")
+    (line,) = examples(PAGE, "text", "Add a make of GPU")
+    (sidecar / "hardware/sources/acme.py").write_text(make)
+    insert_before(sidecar / "hardware/monitor.py", "GPU_MAKES", "from .sources import acme")
+    insert_before(sidecar / "hardware/monitor.py", '    "nvml":', line)
+
+
 def add_rule(sidecar):
     (rule,) = examples(PAGE, "python", "Add an alert or a finding")
     (line,) = examples(PAGE, "text", "Add an alert or a finding")
@@ -66,6 +74,7 @@ def extended(tmp_path_factory):
     add_record_kind(client, sidecar)
     add_media_kind(client, sidecar)
     add_reading(sidecar)
+    add_make(sidecar)
     add_rule(sidecar)
     add_adapter(client)
     return {"PYTHONPATH": tree}
@@ -116,6 +125,10 @@ def test_the_new_rule_raises_one_alert_which_is_a_finding_too(shared_lab, daemon
 def test_the_new_reading_is_in_the_api_and_the_metrics(daemon):
     eventually(lambda: "hardware/ram/swap_used_gib" in daemon.request("/api/v1/hardware")[1])
     eventually(lambda: "\ncaboose_host_swap_used_bytes " in daemon.request("/metrics")[1])
+
+
+def test_the_new_make_of_gpu_is_in_the_metrics(daemon):
+    eventually(lambda: 'gpu_power_watts{gpu="0",uuid="acme-1"} 250' in daemon.request("/metrics")[1])
 
 
 def test_the_new_adapter_logs_metrics_config_and_outcome(shared_lab, extended, daemon):

@@ -139,6 +139,12 @@ int nvmlDeviceGetPowerUsage(Gpu *gpu, unsigned *milliwatts) {
     return OK;
 }
 
+int nvmlDeviceGetClockInfo(Gpu *gpu, int clock, unsigned *megahertz) {
+    ENTER("clock", gpu->index);
+    *megahertz = clock == 1 ? 1980 - 100 * gpu->index : 0; /* the SMs' */
+    return OK;
+}
+
 int nvmlDeviceGetEnforcedPowerLimit(Gpu *gpu, unsigned *milliwatts) {
     ENTER("power_limit", gpu->index);
     *milliwatts = 700000;

@@ -14,6 +14,7 @@ from pathlib import Path
 CALLS = {
     *("init", "handle", "utilization", "memory", "power", "power_limit", "energy", "temperature"),
     *("throttle", "ecc", "remap", "xid", "pcie", "pcie_throughput", "nvlink", "activity", "processes"),
+    "clock",
 }
 NOT_SUPPORTED, NO_PERMISSION, DRIVER_NOT_LOADED, GPU_IS_LOST, VERSION_MISMATCH = 3, 4, 9, 15, 18
 
@@ -58,6 +59,7 @@ def readings(gpu):
         "power_watts": 100 * (gpu + 1),
         "power_limit_watts": 700,
         "temperature_celsius": 50 + gpu,
+        "sm_clock_mhz": 1980 - 100 * gpu,
         "throttled_power_percent": 100 * (gpu % 4 == 1),
         "throttled_thermal_percent": 100 * (gpu % 4 == 2),
         "throttled_hardware_percent": 100 * (gpu % 4 == 3),

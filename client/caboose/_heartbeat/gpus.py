@@ -11,6 +11,14 @@ from caboose._shared.guard import reraise_if_from_signal_handler
 from caboose._shared.places import gpu_device_files
 from caboose._shared.protocol import GpuView
 
+_VARIABLES = (
+    "CUDA_VISIBLE_DEVICES",
+    "CUDA_DEVICE_ORDER",
+    "NVIDIA_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+)
+
 
 def _uuids_from_torch() -> tuple[str, ...] | None:
     cuda = sys.modules.get("torch.cuda")
@@ -66,10 +74,10 @@ class GpuWatcher:
     def view(self) -> GpuView:
         self._uuids = self._uuids or _uuids_from_torch()
         env = os.environ
-        visible, order, container = (
+        visible, order, container, hip, rocr = (
             None if (value := env.get(name)) is None else value.encode("ascii", "replace").decode()
-            for name in ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "NVIDIA_VISIBLE_DEVICES")
+            for name in _VARIABLES
         )
         if container in ("void", "") and self._device_files is None:  # CDI or DRA has given it the GPUs
             self._device_files = gpu_device_files()
-        return GpuView(self._uuids, visible, order, container, self._device_files)
+        return GpuView(self._uuids, visible, order, container, self._device_files, hip, rocr)

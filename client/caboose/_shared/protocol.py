@@ -68,6 +68,8 @@ class GpuView(Struct, frozen=True):
     order: str | None = None  # CUDA_DEVICE_ORDER
     container: str | None = None  # NVIDIA_VISIBLE_DEVICES
     device_files: tuple[str, ...] | None = None  # its /dev/nvidia<N>, where that variable names no GPU
+    hip: str | None = None  # HIP_VISIBLE_DEVICES
+    rocr: str | None = None  # ROCR_VISIBLE_DEVICES
 
 
 class Message(Versioned):

@@ -8,6 +8,7 @@ from caboose_sidecar.alerts.rules import (
     dropped,
     endings,
     gpu_faults,
+    links,
     loss_curve,
     losses,
     memory,
@@ -36,6 +37,7 @@ RULES = (
     Rule(on_host=memory.HostMemory),
     Rule(on_host=disks.FullDisks),
     Rule(on_host=gpu_faults.GpuFaults),
+    Rule(on_host=links.LinkDown),
 )
 STREAM_RULES = [rule.on_stream for rule in RULES if rule.on_stream]
 RUN_RULES = [rule.on_run for rule in RULES if rule.on_run]

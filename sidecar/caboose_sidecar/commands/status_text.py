@@ -54,9 +54,11 @@ def _lines(status: dict[str, Any], url: str) -> Iterator[str]:
         if tag.endswith(_SHOWN_READINGS)
     )
     yield f"Hardware  {', '.join(readings)}"
-    yield from (
-        f"          {source['detail']}" for source in hardware["sources"].values() if source["state"] != "ok"
-    )
+    for name, source in hardware["sources"].items():
+        # Most hosts lack most kinds of device. Only NVML's reason helps someone who expected a GPU.
+        is_missed = name == "nvml" and not hardware["gpus"]
+        if source["state"] != "ok" and (source["state"] != "absent" or is_missed):
+            yield f"          {source['detail']}"
     yield from (f"Problem   {problem}" for problem in status["daemon"]["problems"])
     yield from _alert_lines(status["alerts"], url)
     yield ""

@@ -10,6 +10,7 @@ import math
 import socket
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,17 +21,26 @@ from caboose_sidecar.hardware.history import LastMinute, RecentSamples
 from caboose_sidecar.hardware.report import HardwareReport, LatestValue, SourceHealth
 from caboose_sidecar.hardware.sampler import Sampler
 from caboose_sidecar.hardware.source import Sample, Source, Trainer, Watch
+from caboose_sidecar.hardware.sources.amd import Amd
 from caboose_sidecar.hardware.sources.cgroup import CgroupSource
 from caboose_sidecar.hardware.sources.filesystem import FilesystemSource
+from caboose_sidecar.hardware.sources.gpu_make import GpuMake
 from caboose_sidecar.hardware.sources.gpus import GpuSource
 from caboose_sidecar.hardware.sources.host import HostSource
+from caboose_sidecar.hardware.sources.nvidia import Nvidia
 from caboose_sidecar.hardware.sources.processes import ProcessSource
+from caboose_sidecar.hardware.sources.rdma import RdmaSource
 from caboose_sidecar.hardware.window import Window
 from caboose_sidecar.readings import TAG_PREFIX, Reading
 
 ENERGY_TAG = Reading.RUN_ENERGY.tag
 __all__ = ["ENERGY_TAG", "HardwareMonitor", "Trainer"]
 
+# By the name of its source. A host's GPUs are those of the first make that has any.
+GPU_MAKES: dict[str, Callable[[], GpuMake]] = {
+    "nvml": Nvidia,
+    "amdgpu": Amd,
+}
 # How long a trainer's first sample waits for a source that may hang: NVML, or a network filesystem.
 PATIENCE_SECONDS = 1.0
 STOP_SECONDS = 0.5
@@ -74,8 +84,11 @@ class HardwareMonitor:
         self._lock = threading.Lock()
         self._runs: dict[str, _Run] = {}
         self._host_windows: dict[str, Window] = {}
-        self._gpus = GpuSource()
-        sources: dict[str, Source] = {"host": HostSource(), "process": ProcessSource(), "nvml": self._gpus}
+        self._gpus: dict[str, GpuSource] = {}
+        for name, make in GPU_MAKES.items():
+            self._gpus[name] = GpuSource(make(), preferred=list(self._gpus.values()))
+        sources: dict[str, Source] = {"host": HostSource(), "process": ProcessSource(), **self._gpus}
+        sources["rdma"] = self._rdma = RdmaSource()
         sources["cgroup"] = self._cgroups = CgroupSource()
         if spool_path is not None:
             sources["spool"] = FilesystemSource(spool_path, Reading.SPOOL_AVAILABLE, Reading.SPOOL_SHARE)
@@ -94,7 +107,8 @@ class HardwareMonitor:
         """End the NVML child and the threads. A thread that is stuck in the kernel is left behind."""
         for sampler in self._samplers.values():
             sampler.stop()
-        self._gpus.close()
+        for source in self._gpus.values():
+            source.make.close()
         deadline = time.monotonic() + STOP_SECONDS
         for sampler in self._samplers.values():
             sampler.join(max(0.0, deadline - time.monotonic()))
@@ -172,7 +186,7 @@ class HardwareMonitor:
             return LastMinute(run.history.columns(), time.monotonic() - run.oom_at < OOM_SECONDS)
 
     def take_host_window(self) -> dict[str, float]:
-        """The host's readings since the last take, with all GPUs by NVML's index."""
+        """The host's readings since the last take, with all GPUs by the host's index."""
         with self._lock:
             return _take(self._host_windows)
 
@@ -187,7 +201,10 @@ class HardwareMonitor:
             heartbeats = self._heartbeat_health(now)
         sources = {name: sampler.health() for name, sampler in self._samplers.items()}
         sources[_HEARTBEAT] = heartbeats
-        return HardwareReport(self._host_name, dict(sorted(readings.items())), self._gpus.listing(), sources)
+        listed = ((name, gpus) for name, source in self._gpus.items() if (gpus := source.gpus))
+        gpu_source, gpus = next(listed, (None, []))
+        readings = dict(sorted(readings.items()))
+        return HardwareReport(self._host_name, readings, gpus, sources, gpu_source, self._rdma.links)
 
     def _heartbeat_health(self, now: float) -> SourceHealth:
         unavailable = {}

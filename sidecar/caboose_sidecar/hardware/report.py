@@ -14,10 +14,19 @@ class LatestValue:
 
 @dataclass(frozen=True)
 class Gpu:
-    index: int  # NVML's, as nvidia-smi shows it
+    index: int  # as nvidia-smi shows it; AMD's are in the order of the bus
     uuid: str
     name: str
     xids: dict[str, int] = field(default_factory=dict)  # by code, since the daemon last started NVML
+
+
+@dataclass(frozen=True)
+class Link:
+    """An InfiniBand or RoCE port."""
+
+    name: str  # the device and the port's number, as in NCCL_IB_HCA
+    is_up: bool
+    downs: int | None  # how often it has gone down since the daemon started
 
 
 @dataclass(frozen=True)
@@ -34,3 +43,5 @@ class HardwareReport:
     readings: dict[str, LatestValue]
     gpus: list[Gpu]
     sources: dict[str, SourceHealth]
+    gpu_source: str | None = None  # the one of `sources` that reads the GPUs
+    links: list[Link] = field(default_factory=list)

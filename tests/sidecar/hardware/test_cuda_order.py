@@ -1,7 +1,8 @@
 import pytest
 
 from caboose._shared.protocol import GpuView
-from caboose_sidecar.hardware.sources.cuda_order import GpuPlacement, UnknownOrder, trainer_gpus
+from caboose_sidecar.hardware.sources.cuda_order import trainer_gpus
+from caboose_sidecar.hardware.sources.gpu_make import GpuPlacement, UnknownOrder
 
 UUIDS = ["GPU-aa11", "GPU-aa22", "GPU-bb33", "GPU-cc44"]
 

@@ -1,3 +1,5 @@
+import os
+import time
 from collections import namedtuple
 from types import SimpleNamespace
 
@@ -7,6 +9,7 @@ import pytest
 from caboose_sidecar.hardware.sources import host
 from caboose_sidecar.hardware.sources.host import HostSource
 from caboose_sidecar.readings import GIB, MIB
+from support.kernel_trees import write
 
 
 def test_the_first_sample_has_ram_and_no_made_up_rate():
@@ -63,3 +66,32 @@ def test_an_unreadable_subject_is_explained_and_the_rest_go_on(monkeypatch):
     sample = HostSource().sample({})
     assert sample.unavailable["hardware/disk"] == "no /proc/diskstats"
     assert "hardware/ram/used_gib" in sample.host
+
+
+def pressures(sample):
+    return {tag.split("/")[2]: value for tag, value in sample.host.items() if "/pressure/" in tag}
+
+
+def test_pressure_is_the_share_of_time_that_some_waited(tmp_path, monkeypatch):
+    source, clock = HostSource(procfs=tmp_path), SimpleNamespace(monotonic=lambda: 1)
+    monkeypatch.setattr(host, "time", clock)
+    assert "psi=1" in source.sample({}).unavailable["hardware/pressure"]
+    lines = "some avg10=9.00 avg60=9.00 avg300=9.00 total={}\nfull avg10=0.00 avg60=0.00 avg300=0.00 total=7"
+    write(tmp_path / "pressure", {"cpu": lines.format(10**9), "io": lines.format(0)})
+    assert pressures(source.sample({})) == {}
+    write(tmp_path / "pressure", {"cpu": lines.format(10**9 + 500_000)})
+    clock.monotonic = lambda: 3
+    assert pressures(source.sample({})) == {"cpu_percent": 25, "io_percent": 0}
+
+
+@pytest.mark.system
+def test_this_kernel_shows_two_processes_that_share_a_core(script):
+    source = HostSource()
+    for _ in range(2):
+        script(
+            f"os.sched_setaffinity(0, [{min(os.sched_getaffinity(0))}]); print(flush=True)\nwhile True: pass"
+        )
+    source.sample({})
+    time.sleep(0.5)
+    found = pressures(source.sample({}))
+    assert found.keys() == {"cpu_percent", "memory_percent", "io_percent"} and found["cpu_percent"] > 1

@@ -23,10 +23,10 @@ class GpuFaults:
 
     def check(self, host: HostSample, episodes: EpisodeBook) -> None:
         report, conditions = host.report, []
-        nvml = report.sources["nvml"]
-        if report.gpus and nvml.state in ("degraded", "hung", "failed"):
-            lost = f"A GPU of {report.host} is lost or does not answer: {nvml.detail}"
-            advice = "Check `nvidia-smi` and `dmesg`; the host may need a reboot."
+        source = report.sources.get(report.gpu_source or "")
+        if source and source.state in ("degraded", "hung", "failed"):
+            lost = f"A GPU of {report.host} is lost or does not answer: {source.detail}"
+            advice = "Check `dmesg`, and `nvidia-smi` or `amd-smi`; the host may need a reboot."
             conditions.append(Condition("gpu", "lost", f"{lost} {advice}"))
         for gpu in report.gpus:
             for kind, subject, problem in (*self._new_xids(gpu), *self._problems(gpu, host)):

@@ -23,6 +23,7 @@ _RANK = _families("rank") | {
 }
 
 _GPU_INFO = Family("caboose_gpu_info", "Always 1. Stays while a GPU gives no readings.")
+_LINK_UP = Family("caboose_rdma_link_up", "1 while an InfiniBand or RoCE port is active.")
 _SOURCE_STATE = Family("caboose_source_state", "1 for the state that a source of hardware readings is in.")
 _SOURCE_SECONDS = Family("caboose_source_sample_duration_seconds", "How long its last sample took.")
 _SOURCE_UNAVAILABLE = Family("caboose_source_unavailable_readings", "Readings that it cannot give.")
@@ -41,6 +42,8 @@ def add_host(samples: MetricSamples, report: HardwareReport) -> None:
         for reading, family in _GPU.items():
             value = _in_base_unit(reading, values.get(reading.on_gpu(gpu.index)))
             samples.add(family, value, gpu=gpu.index, uuid=gpu.uuid)
+    for link in report.links:
+        samples.add(_LINK_UP, int(link.is_up), link=link.name)
     for source, health in report.sources.items():
         samples.add(_SOURCE_STATE, 1, source=source, state=health.state)
         samples.add(_SOURCE_SECONDS, health.sample_seconds, source=source)

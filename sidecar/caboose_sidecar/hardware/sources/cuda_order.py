@@ -4,21 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from caboose._shared.protocol import GpuView
+from caboose_sidecar.hardware.sources.gpu_make import GpuPlacement, UnknownOrder
 from caboose_sidecar.hardware.sources.nvml.messages import Device
 
 _LEADING_INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
-
-
-class GpuPlacement(NamedTuple):
-    gpu: str  # the physical GPU's UUID
-    instance: str | None = None  # the MIG instance's, if the trainer has only that part
-
-
-class UnknownOrder(Exception):
-    """Any answer would be a guess. The message says why."""
 
 
 def trainer_gpus(

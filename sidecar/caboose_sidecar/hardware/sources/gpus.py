@@ -1,17 +1,14 @@
-"""GPU readings under their tags: by NVML's index for the host, by CUDA's for each trainer."""
+"""GPU readings under their tags: by the make's index for the host, and by its own for each trainer."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from caboose_sidecar.hardware.report import Gpu, State
-from caboose_sidecar.hardware.sampler import HUNG_SECONDS
+from caboose_sidecar.hardware.report import Gpu
 from caboose_sidecar.hardware.source import Sample, Trainer, Watch
-from caboose_sidecar.hardware.sources.cuda_order import GpuPlacement, UnknownOrder, trainer_gpus
-from caboose_sidecar.hardware.sources.nvml.messages import Answer, Device
-from caboose_sidecar.hardware.sources.nvml.supervisor import NvmlUnavailable, Supervisor
+from caboose_sidecar.hardware.sources.gpu_make import GpuMake, GpuPlacement, GpuSample, UnknownOrder
 from caboose_sidecar.readings import TAG_PREFIX, Reading, Unit
 
 _MEMORY_READINGS = (
@@ -34,16 +31,16 @@ class _RunGpus:
         held = {place.gpu for place in placements if place}
         self.counters = {gpu: counter for gpu, counter in self.counters.items() if gpu in held}
 
-    def values(self, answer: Answer) -> dict[str, float]:
+    def values(self, found: GpuSample) -> dict[str, float]:
         by_index = {}
         for index, place in enumerate(self.placements):
             if place is None:
                 continue
-            readings = by_index[index] = _readings_of(answer, place.gpu)
+            readings = by_index[index] = dict(found.values.get(place.gpu, {}))
             if place.instance:
                 for reading in _MEMORY_READINGS:
                     readings.pop(reading, None)
-                readings |= _readings_of(answer, place.instance)
+                readings |= found.values.get(place.instance, {})
             if Reading.GPU_ENERGY in readings:
                 readings[Reading.GPU_ENERGY] = self._count_energy(place.gpu, readings[Reading.GPU_ENERGY])
         values = gpu_values(by_index)
@@ -62,40 +59,30 @@ class _RunGpus:
 
 
 class GpuSource:
-    def __init__(self) -> None:
-        self._nvml = Supervisor()
-        self._devices: list[Device] = []  # replaced whole, as `listing` is called from other threads
+    def __init__(self, make: GpuMake, preferred: Sequence[GpuSource] = ()) -> None:
+        """Two makes would both have a `gpu0`, so this one is read only if the `preferred` have no GPU."""
+        self.make = make
+        self.gpus: list[Gpu] | None = None  # the last that were seen; replaced whole, for other threads
+        self._preferred = preferred
         self._runs: dict[Watch, _RunGpus] = {}
-
-    def listing(self) -> list[Gpu]:
-        return [Gpu(each["index"], each["uuid"], each["name"], each["xids"]) for each in self._devices]
-
-    def close(self) -> None:
-        self._nvml.close()
 
     def sample(self, trainers: Mapping[Watch, Trainer]) -> Sample:
         self._runs = {watch: self._runs.get(watch) or _RunGpus() for watch in trainers}
-        try:
-            answer = self._nvml.ask()
-        except NvmlUnavailable as error:
-            return Sample(error.detail, error.state)
-        self._devices = answer["devices"]
-
-        state, detail = _health(answer)
-        by_index = {device["index"]: _readings_of(answer, device["uuid"]) for device in self._devices}
-        sample = Sample(detail, state, host=gpu_values(by_index))
-        for device in self._devices:
-            if device["error"]:
-                sample.unavailable[f"{TAG_PREFIX}gpu{device['index']}"] = device["error"]
-            for name, reason in answer["unavailable"].get(device["uuid"], {}).items():
-                sample.unavailable[Reading[name].on_gpu(device["index"])] = reason
-        for watch, trainer in trainers.items():
-            self._add_run(watch, trainer, answer, sample)
+        if any(each.gpus != [] for each in self._preferred):
+            self.gpus = None
+            return Sample("Not read while the host may have GPUs of another make.", "absent")
+        found = self.make.read()
+        self.gpus = found.gpus or self.gpus or []
+        by_index = {gpu.index: found.values.get(gpu.uuid, {}) for gpu in found.gpus}
+        sample = Sample(found.detail, found.state, gpu_values(by_index), unavailable=found.unavailable)
+        if found.gpus:
+            for watch, trainer in trainers.items():
+                self._add_run(watch, trainer, found, sample)
         return sample
 
-    def _add_run(self, watch: Watch, trainer: Trainer, answer: Answer, sample: Sample) -> None:
+    def _add_run(self, watch: Watch, trainer: Trainer, found: GpuSample, sample: Sample) -> None:
         try:
-            placements = trainer_gpus(trainer.gpus, answer["devices"], trainer.same_gpus)
+            placements = self.make.place(trainer)
         except UnknownOrder as error:
             sample.unavailable[watch.label(f"{TAG_PREFIX}gpu")] = str(error)
             return
@@ -106,7 +93,7 @@ class GpuSource:
         if placements != run.placements:
             run.place(placements)
             sample.remapped.add(watch)
-        sample.runs[watch] = run.values(answer)
+        sample.runs[watch] = run.values(found)
 
 
 def gpu_values(by_index: Mapping[int, Mapping[Reading, float]]) -> dict[str, float]:
@@ -119,18 +106,3 @@ def gpu_values(by_index: Mapping[int, Mapping[Reading, float]]) -> dict[str, flo
             if reading.unit is not Unit.CODE:
                 of_all_gpus[reading].append(value)
     return values | {reading.tag: sum(each) / len(each) for reading, each in of_all_gpus.items()}
-
-
-def _readings_of(answer: Answer, uuid: str) -> dict[Reading, float]:
-    return {Reading[name]: value for name, value in answer["values"].get(uuid, {}).items()}
-
-
-def _health(answer: Answer) -> tuple[State, str]:
-    if answer["late"]:
-        call, seconds = max(answer["late"].items(), key=lambda item: item[1])
-        state: State = "hung" if seconds >= HUNG_SECONDS else "slow"
-        return state, f"NVML has taken {seconds:.0f} s over {call}. Other readings go on where they can."
-    if answer["faults"]:
-        return "degraded", f"{'; '.join(answer['faults'])}."
-    count = len(answer["devices"])
-    return "ok", f"Reading {count} NVIDIA GPU{'' if count == 1 else 's'}."

@@ -1,4 +1,4 @@
-"""The host's CPU, RAM, disk traffic and network traffic."""
+"""The host's CPU, RAM, disk traffic, network traffic and pressure."""
 
 from __future__ import annotations
 
@@ -11,18 +11,24 @@ import psutil
 
 from caboose_sidecar.hardware.rates import Rates
 from caboose_sidecar.hardware.source import Sample, Trainer, Watch
+from caboose_sidecar.hardware.sources.kernel_files import number_in
 from caboose_sidecar.readings import GIB, MIB, TAG_PREFIX, Reading, by_tag
+
+_PRESSURES = {"cpu": Reading.PRESSURE_CPU, "memory": Reading.PRESSURE_MEMORY, "io": Reading.PRESSURE_IO}
 
 
 class HostSource:
-    def __init__(self, sysfs: Path = Path("/sys")) -> None:
+    def __init__(self, sysfs: Path = Path("/sys"), procfs: Path = Path("/proc")) -> None:
         self._sysfs = sysfs
+        self._procfs = procfs
+        self._wait_rates = Rates()
         self._cpu_times: dict[str, float] = {}
         self._traffic_rates: defaultdict[Reading, Rates] = defaultdict(Rates)
 
     def sample(self, trainers: Mapping[Watch, Trainer]) -> Sample:
-        sample = Sample("Reading CPU, RAM, disk and network.")
+        sample = Sample("Reading CPU, RAM, disk, network and pressure.")
         readers = {"cpu": self._cpu, "ram": _ram, "disk": self._disk, "network": self._network}
+        readers["pressure"] = self._pressure
         for subject, read in readers.items():
             try:
                 sample.host |= by_tag(read())
@@ -64,6 +70,17 @@ class HostSource:
         return received | self._traffic(
             Reading.NETWORK_SENT, {name: cards[name].bytes_sent for name in names}
         )
+
+    def _pressure(self) -> dict[Reading, float]:
+        waits = {
+            name: seconds
+            for name in _PRESSURES
+            if (seconds := number_in(self._procfs / "pressure" / name, "some .*total=", 1e6)) is not None
+        }
+        if not waits:
+            raise LookupError("The kernel does not measure pressure. It may need psi=1 at boot.")
+        shares = self._wait_rates.update(waits, time.monotonic())
+        return {_PRESSURES[name]: 100 * min(share, 1) for name, share in shares.items()}
 
     def _traffic(self, reading: Reading, bytes_by_device: Mapping[str, float]) -> dict[Reading, float]:
         # Device by device, so that one which appears does not bring its lifetime's traffic as a spike.

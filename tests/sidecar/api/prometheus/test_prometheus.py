@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from caboose_sidecar.api.prometheus.families import label
-from support import fake_nvml
+from support import fake_nvml, kernel_trees
 from support.lab import CABOOSE, Api, eventually
 from support.system import free_ports, program
 
@@ -80,8 +80,10 @@ def prometheus(shared_lab):
     daemon_port, own_port = free_ports(2)
     (token := lab.root / "token").write_text(TOKEN)
     limited = with_limits(lab)
+    kernel_trees.rdma_port(lab.root / "kernel", "mlx5_0")
+    caboose = [*limited, *kernel_trees.seeing(lab.root / "kernel"), *CABOOSE]
     daemon = lab.spawn(
-        [*limited, *CABOOSE, "serve", f"--http=127.0.0.1:{daemon_port}", "--destination=jsonl:out.jsonl"],
+        [*caboose, "serve", f"--http=127.0.0.1:{daemon_port}", "--destination=jsonl:out.jsonl"],
         {**fake_nvml.install(lab.root / "nvml", gpus=2), "CABOOSE_HTTP_TOKEN_FILE": token},
     )
     eventually(lambda: "/status\n" in daemon.said or daemon.poll() is not None)

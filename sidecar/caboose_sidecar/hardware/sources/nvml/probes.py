@@ -51,6 +51,7 @@ def gpu_probes(handle: Any, device: Device) -> list[NvmlProbe]:
         probe(lambda gpu: [pynvml.nvmlDeviceGetPowerUsage(gpu) / 1000], Reading.GPU_POWER),
         probe(lambda gpu: [pynvml.nvmlDeviceGetEnforcedPowerLimit(gpu) / 1000], Reading.GPU_POWER_LIMIT),
         probe(lambda gpu: [pynvml.nvmlDeviceGetTotalEnergyConsumption(gpu) / 1000], Reading.GPU_ENERGY),
+        probe(lambda gpu: [pynvml.nvmlDeviceGetClockInfo(gpu, pynvml.NVML_CLOCK_SM)], Reading.GPU_SM_CLOCK),
         probe(_temperature, Reading.GPU_TEMPERATURE),
         probe(_throttling, *_THROTTLE_MASKS),
         probe(_ecc_errors, Reading.GPU_ECC_CORRECTED, Reading.GPU_ECC_UNCORRECTED),
