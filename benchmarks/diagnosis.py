@@ -1,92 +1,43 @@
 """Plants faults in real training, and counts how often `caboose why` names them first.
 
-python diagnosis.py [--keep DIR] [--peer] [WORD...]
+python diagnosis.py [--held-out | --gpu | --peer] [--keep DIR] [WORD...]
 
 The words choose cases. With `--keep`, a job that has left its log directory in DIR is only judged again.
-`--peer` asks TraceML instead, about the faults that it can name. The GPU's kinds use a stand-in for NVML.
+`--held-out` runs the jobs on which no rule was tuned, and `--gpu` some jobs on real GPUs. `--peer` asks
+TraceML instead, about the faults that it can name. The kinds about a GPU's health use a stand-in for NVML.
 """
 
 from __future__ import annotations
 
 import argparse
 import json
+import os
 import shutil
 import socket
 import subprocess
 import sys
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
 
 from caboose_sidecar.index.database import Index
 from caboose_sidecar.query.catalog import RunView
+from diagnosis_cases import HELD_OUT, REAL, TUNED, Case
 from harness import command_for, daemon, print_table, scratch, verdict
 from support import fake_nvml
 
-SECONDS = 32
 TARGET = 0.9
+DEATHS = ("stuck", "crashed", "out_of_memory", "killed")
 
 
-class Case(NamedTuple):
-    expected: str | None  # None for a healthy job
-    framework: str
-    habit: str
-    strength: float = 0
-    ranks: int = 1
-    rank: int = 0
-
-    @property
-    def name(self) -> str:
-        how = f"{self.framework}, DDP" if self.ranks > 1 else self.framework
-        return f"{self.habit}{f' {self.strength:g}' if self.strength else ''} ({how})"
-
-
-CASES = [
-    Case("input_bound", "plain", "slow decoding", 0.015),
-    Case("input_bound", "lightning", "slow storage", 0.08),
-    Case("input_bound", "trainer", "late slow decoding", 0.1),
-    Case("checkpoint_bound", "plain", "large checkpoints", 60),
-    Case("checkpoint_bound", "trainer", "large checkpoints", 400),
-    Case("eval_bound", "trainer", "frequent evaluations", 60),
-    Case("eval_bound", "lightning", "frequent evaluations", 150),
-    Case("eval_bound", "plain", "inline evaluations", 60),
-    Case("straggler", "plain", "slow rank", 0.015, ranks=2, rank=1),
-    Case("straggler", "plain", "slow backward", 0.05, ranks=2, rank=1),
-    Case("straggler", "plain", "one rank's storage", 0.05, ranks=2, rank=1),
-    Case("recompiling", "plain", "changing shapes", 10),
-    Case("garbage_collection", "plain", "collections", 10),
-    Case("garbage_collection", "lightning", "collections", 3),
-    Case("cpu_contention", "plain", "busy neighbours", 1),
-    Case("gpu_throttled", "plain", "hot GPU"),
-    Case("gpu_shared", "plain", "shared GPU"),
-    Case("slowdown", "plain", "late slow service", 0.2),
-    Case("memory_growth", "plain", "leak", 20),
-    Case("disk_filling", "plain", "filling disk", 100),
-    Case("stuck", "plain", "hang", ranks=2, rank=1),
-    Case("stuck", "lightning", "hang"),
-    Case("crashed", "plain", "error", ranks=2, rank=1),
-    Case("out_of_memory", "trainer", "huge tensor"),
-    Case("killed", "lightning", "kill"),
-    Case("non_finite", "plain", "log of zero"),
-    Case("loss_spike", "plain", "bad batch", 8),
-    Case("diverged", "plain", "wrong schedule", 1),
-    Case(None, "plain", "warm-up", 4),
-    Case(None, "plain", "compiled"),
-    Case(None, "plain", "long evaluations", 7),
-    Case(None, "plain", "rare checkpoints", 100, ranks=2),
-    Case(None, "plain", "uneven lengths", ranks=2),
-    Case(None, "plain", "cyclic rate", 0.1),
-    Case(None, "plain", "resume"),
-    Case(None, "gan", "two losses"),
-    Case(None, "gan", "one loss", 1),
-    Case(None, "reinforce", "policy loss"),
-    Case(None, "trainer", "uneven lengths"),
-    Case(None, "lightning", "validation"),
-]
+def script_of(case: Case) -> list[str]:
+    script = "diagnosis_held_out.py" if case.framework == "other" else "diagnosis_jobs.py"
+    return command_for(script, case.framework, case.habit, case.strength, case.seconds)
 
 
 def job_of(case: Case) -> list[str]:
-    python, *job = command_for("diagnosis_jobs.py", case.framework, case.habit, case.strength, SECONDS)
+    python, *job = script_of(case)
     launcher = [
         "-m",
         "torch.distributed.run",
@@ -100,8 +51,8 @@ def job_of(case: Case) -> list[str]:
 def train(case: Case, logdir: Path) -> None:
     with scratch() as place:
         root = Path(place.directory).parent
-        place.env["GLOO_SOCKET_IFNAME"] = "lo"
-        if "GPU" in case.habit:  # the stand-in's third GPU is throttled by heat
+        place.env |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "DIAGNOSIS_DEVICE": case.device}
+        if case.habit in ("hot GPU", "shared GPU"):  # the stand-in's third GPU is throttled by heat
             place.env |= fake_nvml.install(root / "nvml") | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
             is_hot = case.habit == "hot GPU"
             place.env |= {
@@ -112,7 +63,7 @@ def train(case: Case, logdir: Path) -> None:
             done = subprocess.run(
                 job_of(case), env=place.env, cwd=root, capture_output=True, text=True, timeout=300
             )
-        if bool(done.returncode) != (case.expected in ("stuck", "crashed", "out_of_memory", "killed")):
+        if bool(done.returncode) != (case.expected in DEATHS):
             sys.exit(f"{case.name} ended with {done.returncode}:\n{done.stderr}")
         shutil.copytree(place.directory, logdir)
 
@@ -141,11 +92,32 @@ def judge(case: Case, logdir: Path) -> tuple[bool, str]:
     return first == (case.expected, case.rank), "; ".join(named) or "nothing"
 
 
+def train_all(logdirs: dict[Case, Path]) -> None:
+    """As many at a time as there are cores for their ranks."""
+    cores = len(os.sched_getaffinity(0))
+    at_a_time = {
+        case: 1 if case.is_alone or case.device == "GPU" else max(cores // case.ranks, 1)
+        for case, logdir in logdirs.items()
+        if not logdir.exists()
+    }
+    for count in sorted(set(at_a_time.values()), reverse=True):
+        cases = [case for case in at_a_time if at_a_time[case] == count]
+        with ThreadPoolExecutor(count) as pool:
+            list(pool.map(train, cases, map(logdirs.get, cases)))
+
+
+def real_cases() -> list[Case]:
+    import torch
+
+    gpus = torch.cuda.device_count()
+    if left_out := [each.name for each in REAL if each.ranks > gpus]:
+        print(f"With {gpus} GPUs, these are left out: {'; '.join(left_out)}\n")
+    return [each for each in REAL if each.ranks <= gpus] or sys.exit("torch sees no GPU.")
+
+
 def traceml_verdict(case: Case) -> str:
     """It instruments the job itself, so Caboose is off."""
-    _, script, *arguments = command_for(
-        "diagnosis_jobs.py", case.framework, case.habit, case.strength, SECONDS
-    )
+    _, script, *arguments = script_of(case)
     with (
         scratch() as place,
         socket.create_server(("127.0.0.1", 0)) as one,
@@ -174,23 +146,25 @@ def traceml_verdict(case: Case) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--keep", type=Path)
-    parser.add_argument("--peer", action="store_true")
+    for flag in ("--held-out", "--gpu", "--peer"):
+        parser.add_argument(flag, action="store_true")
     parser.add_argument("words", nargs="*")
-    options, results = parser.parse_args(), {}
+    options, began = parser.parse_args(), time.monotonic()
     cases = [
         each
-        for each in CASES
+        for each in (real_cases() if options.gpu else HELD_OUT if options.held_out else TUNED)
         if any(word in f"{each.name} {each.expected}" for word in options.words or [""])
     ]
     if options.peer:
-        shared = [each for each in cases if each.expected in ("input_bound", "straggler")]
+        shared = [
+            each for each in cases if each.expected in ("input_bound", "straggler") and each.device == "CPU"
+        ]
         return print_table(["Job", "TraceML"], [[each.name, traceml_verdict(each)] for each in shared])
     with tempfile.TemporaryDirectory() as temporary:
-        for case in cases:
-            if not (logdir := (options.keep or Path(temporary)).resolve() / case.name).exists():
-                train(case, logdir)
-            results[case] = judge(case, logdir)
-            print(case.name, *results[case], file=sys.stderr, flush=True)
+        logdirs = {case: (options.keep or Path(temporary)).resolve() / case.name for case in cases}
+        train_all(logdirs)
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            results = dict(zip(cases, pool.map(judge, cases, logdirs.values()), strict=True))
     rows = [
         [case.name, case.expected or "nothing", said if ok else f"**{said}**"]
         for case, (ok, said) in results.items()
@@ -214,6 +188,7 @@ def main() -> None:
             ],
         ],
     )
+    print(f"It took {(time.monotonic() - began) / 60:.0f} min.")
 
 
 if __name__ == "__main__":

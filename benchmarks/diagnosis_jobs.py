@@ -1,6 +1,6 @@
 """Trains a small model with one planted fault, or with a habit that only looks like one.
 
-python diagnosis_jobs.py FRAMEWORK HABIT STRENGTH SECONDS. It runs under torchrun too.
+python diagnosis_jobs.py FRAMEWORK HABIT STRENGTH SECONDS. It runs under torchrun too, on DIAGNOSIS_DEVICE.
 """
 
 from __future__ import annotations
@@ -19,9 +19,14 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
+import diagnosis_devices
+
 FRAMEWORK, HABIT, STRENGTH, SECONDS = sys.argv[1], sys.argv[2], float(sys.argv[3]), float(sys.argv[4])
 RANK, WORLD = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-WIDTH, CLASSES, BATCH, TOKENS = 256, 10, 32, 24
+DEVICE = diagnosis_devices.chosen()
+WIDTH, CLASSES, BATCH = 256, 10, 32
+TOKENS = 2 if isinstance(DEVICE, diagnosis_devices.Gpu) else 24  # a GPU's thread has little to do
+NCCL_WITHOUT_MEMORY = "NCCL error in: NCCLUtils.hpp:275, unhandled cuda error\nCuda failure 2 'out of memory'"
 PEER = os.environ.get("DIAGNOSIS_PEER")
 
 torch.set_num_threads(1)
@@ -52,10 +57,11 @@ def once(name: str, at: float) -> bool:
 
 class Rows(Dataset):
     def __len__(self) -> int:
-        return len(ROWS)
+        return 5 * BATCH if HABIT == "short epochs" else len(ROWS)
 
     def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
-        if HABIT == "slow decoding" or (HABIT == "late slow decoding" and progress() > 0.4):
+        is_late = HABIT == "late slow decoding" and progress() > 0.4
+        if is_late or HABIT in ("slow decoding", "loading behind the GPU's work"):
             spin(STRENGTH / BATCH)
         elif HABIT == "slow storage" or (HABIT == "one rank's storage" and RANK == 1):
             time.sleep(STRENGTH / BATCH)
@@ -83,8 +89,9 @@ class Model(nn.Module):
             self.register_buffer("table", torch.zeros(int(STRENGTH * 2**18)))
 
     def forward(self, x, labels):
-        tokens = int(torch.randint(4, 96, ())) if HABIT == "uneven lengths" else TOKENS
-        logits = self.body(x[:, None].expand(-1, tokens, -1) + 0.1 * torch.randn(tokens, WIDTH)).mean(1)
+        tokens = int(torch.randint(1, 4 * TOKENS, ())) if HABIT == "uneven lengths" else TOKENS
+        x = x[:, None].expand(-1, tokens, -1) + 0.1 * torch.randn(tokens, WIDTH, device=x.device)
+        logits = DEVICE.work(self.body(x).mean(1))
         if HABIT == "slow backward" and RANK == 1:
             logits = SlowBackward.apply(logits)
         return {"loss": nn.functional.cross_entropy(logits, labels), "logits": logits}
@@ -114,13 +121,19 @@ def misbehave(step: int, optimizer: torch.optim.Optimizer) -> None:
         case "slow rank" if RANK == 1:
             time.sleep(STRENGTH)
         case "hang" if RANK == WORLD - 1 and once("hang", 0.25):
-            signal.alarm(int(SECONDS * 0.9))  # as a scheduler's time limit would
+            signal.alarm(30)  # as a scheduler's time limit would
             time.sleep(1000)
+        case "hang in a subgroup" if RANK == WORLD - 1 and progress() > 0.25:
+            spin(1000)
+        case "lost connection" if RANK == WORLD - 1 and progress() > 0.2:
+            raise ConnectionResetError(104, "Connection reset by peer")
+        case "NCCL without memory" if RANK == WORLD - 1 and progress() > 0.2:
+            raise torch.distributed.DistBackendError(NCCL_WITHOUT_MEMORY)
         case "error" if RANK == WORLD - 1 and progress() > 0.2:
             raise KeyError("label")
         case "huge tensor" if progress() > 0.2:
             torch.empty(2**44)
-        case "kill" if progress() > 0.2:
+        case "kill" if RANK == WORLD // 2 and progress() > 0.2:
             os.kill(os.getpid(), signal.SIGKILL)
         case "wrong schedule" if progress() > 0.5:
             optimizer.param_groups[0]["lr"] = STRENGTH
@@ -135,36 +148,55 @@ def optimizer_of(model: nn.Module) -> torch.optim.Optimizer:
 
 
 def loader() -> DataLoader:
-    workers = 1 if HABIT == "slow storage" else 0
     return DataLoader(
-        Rows(), BATCH, shuffle=True, num_workers=workers, generator=torch.Generator().manual_seed(RANK)
+        Rows(),
+        BATCH,
+        shuffle=True,
+        num_workers=int(HABIT in ("slow storage", "short epochs")),
+        worker_init_fn=lambda _: spin(STRENGTH if HABIT == "short epochs" else 0),
+        generator=torch.Generator().manual_seed(RANK),
+        pin_memory=DEVICE.name == "cuda",
     )
+
+
+def get_batch(batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    return {
+        key: value.to(DEVICE.name, non_blocking=HABIT != "blocking copies") for key, value in batch.items()
+    }
 
 
 @torch.no_grad()
 def validate(model: nn.Module, seconds: float) -> float:
     end = time.monotonic() + seconds
     while time.monotonic() < end:
-        loss = model(ROWS[:BATCH], LABELS[:BATCH])["loss"]
-    return loss.item()
+        loss = model(**get_batch({"x": ROWS[:BATCH], "labels": LABELS[:BATCH]}))["loss"].item()
+    return loss
 
 
 def plain(resume_step: int | None = None, model: nn.Module | None = None, until: float = 1.0) -> None:
     import caboose
 
-    model = model or Model()
+    forward = model = (model or Model()).to(DEVICE.name)
+    rows, groups = loader(), {}
     if WORLD > 1:
-        torch.distributed.init_process_group("gloo")
-    forward = nn.parallel.DistributedDataParallel(model) if WORLD > 1 else model
+        DEVICE.join()
+    if HABIT == "hang in a subgroup":
+        groups = {pair: DEVICE.new_group(list(pair)) for pair in itertools.pairwise(range(WORLD))}
+    elif WORLD > 1:
+        forward = DEVICE.parallel(model)
     if HABIT in ("changing shapes", "compiled"):
         torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 10_000
-        forward = torch.compile(model, backend="aot_eager", dynamic=False)
+        model.body = torch.compile(model.body, backend="aot_eager", dynamic=False)
+    if HABIT == "Accelerate's blocking copies":
+        from accelerate import Accelerator
+
+        rows = Accelerator().prepare(rows)
     optimizer, run = optimizer_of(model), caboose.init("job", resume_step=resume_step)
     if PEER:
         import traceml_ai as traceml
 
         traceml.init()
-    batches = itertools.chain.from_iterable(itertools.repeat(loader()))
+    batches = itertools.chain.from_iterable(itertools.repeat(rows))
     for step, batch in enumerate(batches, (resume_step or 0) + 1):
         with traceml.trace_step(model) if PEER else nullcontext():
             misbehave(step, optimizer)
@@ -173,8 +205,8 @@ def plain(resume_step: int | None = None, model: nn.Module | None = None, until:
                     key: value.repeat_interleave(4, 0)[: 20 + step // int(STRENGTH)]
                     for key, value in batch.items()
                 }
-            task = forward(**batch)["loss"]
-            decay = 1e-5 * model.body[0].weight.square().sum()
+            task = forward(**get_batch(batch))["loss"]
+            decay = 1e-5 * next(model.parameters()).square().sum()
             if HABIT == "bad batch" and once("bad", 0.6):
                 decay = decay.detach() + STRENGTH
             if HABIT == "log of zero" and progress() > 0.2:
@@ -183,6 +215,14 @@ def plain(resume_step: int | None = None, model: nn.Module | None = None, until:
             norm = nn.utils.clip_grad_norm_(model.parameters(), 5.0)
             optimizer.step()
             optimizer.zero_grad()
+        for group in (group for pair, group in groups.items() if RANK in pair):
+            DEVICE.all_reduce(group)
+        if HABIT == "only rank 0 reads its loss" and RANK == 0:
+            task.item()
+        if HABIT == "one rank's long evaluation" and RANK == 0 and progress() > 0.25:
+            validate(model, STRENGTH)
+        if HABIT == "uneven batches" and RANK == 0 and step == 50:
+            DEVICE.barrier()
         lr = optimizer.param_groups[0]["lr"]
         run.log(
             {"loss": task + decay, "task_loss": task, "decay_loss": decay, "grad_norm": norm, "lr": lr}, step
@@ -198,11 +238,9 @@ def plain(resume_step: int | None = None, model: nn.Module | None = None, until:
             with torch.no_grad():
                 losses = [model(ROWS[:BATCH], LABELS[:BATCH])["loss"] for _ in range(int(STRENGTH))]
             run.log({"val/loss": sum(losses) / len(losses)}, step)
-        is_over = torch.tensor(progress() >= until)
-        if WORLD > 1:
-            torch.distributed.broadcast(is_over, 0)
-        if is_over:
+        if diagnosis_devices.is_last_step(step, progress() >= until):
             break
+    task.item()  # which waits for the last collectives
     run.close()
     if HABIT == "resume" and resume_step is None:
         plain(step - 50, model, until=1.8)
