@@ -116,7 +116,11 @@ class StandIn(Gpu):
         @_installed()
         def to(tensor, *arguments, non_blocking=False, **options):
             targets = (*arguments, *options.values())
-            if tensor.dim() and not non_blocking and any(isinstance(each, str | torch.device) for each in targets):
+            if (
+                tensor.dim()
+                and not non_blocking
+                and any(isinstance(each, str | torch.device) for each in targets)
+            ):
                 self._wait()
             return real_to(tensor, *arguments, **options)
 

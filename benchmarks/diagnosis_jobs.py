@@ -120,11 +120,9 @@ def misbehave(step: int, optimizer: torch.optim.Optimizer) -> None:
             time.sleep(STRENGTH)
         case "slow rank" if RANK == 1:
             time.sleep(STRENGTH)
-        case "hang" if RANK == WORLD - 1 and once("hang", 0.25):
+        case "hang" | "hang in a subgroup" if RANK == WORLD - 1 and once("hang", 0.25):
             signal.alarm(30)  # as a scheduler's time limit would
             time.sleep(1000)
-        case "hang in a subgroup" if RANK == WORLD - 1 and progress() > 0.25:
-            spin(1000)
         case "lost connection" if RANK == WORLD - 1 and progress() > 0.2:
             raise ConnectionResetError(104, "Connection reset by peer")
         case "NCCL without memory" if RANK == WORLD - 1 and progress() > 0.2:

@@ -59,7 +59,8 @@ def _no_finding(evidence: Evidence, has_restarts: bool) -> str:
     if evidence.shows_speed:
         return "Caboose has found none of the faults that it knows."
     need = f"it needs the stacks of {spoken(LEAST_SECONDS)} of steps"
-    if evidence.report.state in LIVE_STATES:
+    is_sampled = any(each.profiles for each in evidence.ranks)
+    if evidence.report.state in LIVE_STATES and (is_sampled or (evidence.report.seconds or 0) < 60):
         return f"It is too early for Caboose to judge the speed: {need}."
     return f"Caboose cannot judge the speed: {need}. It has found no other fault."
 

@@ -18,14 +18,12 @@ def time_split(evidence: Evidence, rank: RankEvidence, profiles: Sequence[Profil
         "evaluation": share_of(rank.evaluations.seconds, profiles),
         "compiling": share_of(in_activities("compiling"), profiles),
         "garbage collection": share_of(shares.collecting, profiles),
-        "waiting for other ranks": share_of(in_activities("collective"), profiles),
     }
-    rest = max(1 - sum(split.values()), 0)
-    if not rank.is_on_gpu:  # without one, only time on a core is computing
+    if not rank.is_on_gpu:  # with one, any wait can be for its computing
+        split["waiting for other ranks"] = share_of(in_activities("collective"), profiles)
+        rest = max(1 - sum(split.values()), 0)
         split["waiting for a core"] = rest * share_of(shares.waiting_for_a_core, profiles)
-        on_a_core = share_of(
-            lambda each: each.seconds if each.process_cpu is None else each.process_cpu, profiles
-        )
+        on_a_core = share_of(lambda each: each.process_cpu or 0, profiles)
         idle = max(rest - split["waiting for a core"] - on_a_core, 0)
         in_backward = min(idle, share_of(in_activities("backward"), profiles)) * (len(evidence.ranks) > 1)
         split["waiting for other ranks"] += in_backward

@@ -36,16 +36,11 @@ class Evaluations:
             is_at_once = losses["step"][before] == results["step"]
             self._starts, self._ends = losses["time"][before][is_at_once], results["time"][is_at_once]
 
-    def unnamed_seconds(self, profile: Profile) -> float:
-        starts, ends = (
-            np.maximum(self._starts, profile.time - profile.seconds),
-            np.minimum(self._ends, profile.time),
-        )
-        return float((ends - starts).clip(0).sum())
-
     def seconds(self, profile: Profile) -> float:
-        return self._has_stacks * self._in_stacks(profile) + self.unnamed_seconds(profile)
+        unnamed = np.minimum(self._ends, profile.time) - np.maximum(
+            self._starts, profile.time - profile.seconds
+        )
+        return self._has_stacks * self._in_stacks(profile) + float(unnamed.clip(0).sum())
 
-    def count(self, profiles: Sequence[Profile]) -> int:
-        start = profiles[0].time - profiles[0].seconds
-        return sum(each.occasions.get("evaluation", 0) for each in profiles) + int((self._ends > start).sum())
+    def unnamed_count(self, since: float) -> int:
+        return int((self._ends > since).sum())

@@ -96,12 +96,11 @@ class RankEvidence:
         uses = (self.mean(Reading.GPU_UTILIZATION, since, gpu) for gpu in self.gpus)
         return max((use for use in uses if use is not None), default=None)
 
-    def is_held_up(self, period: Period, least_unseen: float = _LEAST_SHARE_BESIDE_AN_UNSEEN_GPU) -> bool:
+    def is_held_up(self, period: Period, trusts_stacks: bool = False) -> bool:
         """A thread runs ahead of its GPU, so its own delays cost nothing while the GPU has work."""
-        if not self.is_on_gpu:
-            return True
-        percent = self.gpu_percent(period.start)
-        return period.share >= least_unseen if percent is None else percent < _BUSY_GPU_PERCENT
+        if (percent := self.gpu_percent(period.start)) is not None:
+            return percent < _BUSY_GPU_PERCENT
+        return trusts_stacks or not self.is_on_gpu or period.share >= _LEAST_SHARE_BESIDE_AN_UNSEEN_GPU
 
     @cached_property
     def evaluations(self) -> Evaluations:

@@ -20,6 +20,7 @@ class Spot(NamedTuple):
     call: str
     is_moving: bool
     is_asleep: bool
+    collectives: dict[str, int]  # begun so far, by process group
 
 
 @dataclass
@@ -43,6 +44,7 @@ def spot_of(profiles: Sequence[Profile], quiet: float) -> Spot | None:
         *places.most_common(1)[0][0],
         is_moving=any(each.is_moving() for each in recent),
         is_asleep=all(each.is_asleep() for each in recent),
+        collectives=recent[-1].groups,
     )
 
 

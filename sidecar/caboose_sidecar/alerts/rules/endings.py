@@ -37,7 +37,7 @@ def _first_to_die(dead: list[RankEvidence]) -> list[RankEvidence]:
     first_kill = min((each.dead_by for each in dead if each.report.state == "killed"), default=math.inf)
     early = sorted((each for each in dead if each.last_sign <= first_kill), key=lambda each: each.last_sign)
     killed = [each for each in early if each.report.state == "killed"]
-    return list(filter(has_own_error, early))[:1] or killed or early
+    return list(filter(has_own_error, early))[:1] or killed or early[:1]
 
 
 def findings(evidence: Evidence) -> Iterator[Finding]:

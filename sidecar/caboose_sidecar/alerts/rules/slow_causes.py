@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
-from caboose._shared.profile import Activity, Profile
+from caboose._shared.profile import Activity
 from caboose_sidecar.alerts.evidence import shares
 from caboose_sidecar.alerts.evidence.launch import RankEvidence
 from caboose_sidecar.alerts.evidence.shares import Measure, Period, in_activities
@@ -13,8 +14,17 @@ from caboose_sidecar.alerts.finding import at_line, listed, sentences
 from caboose_sidecar.durations import spoken
 from caboose_sidecar.readings import Reading
 
-_BUSY_WORKER_CORES = 0.6
 _SHORT_EPOCH_SECONDS = 10
+# A period begins with one of its occasions, so with fewer than these its share would be too high.
+_REPEATED: dict[Activity, tuple[int, str, str]] = {
+    "checkpoint": (4, "saving checkpoints", "Save less often, in the background, or to a faster disk."),
+    "evaluation": (4, "evaluating", "Evaluate less often, or on less data."),
+    "compiling": (
+        5,
+        "compiling",
+        "Pad to a few shapes, or use dynamic=True. TORCH_LOGS=recompiles says more.",
+    ),
+}
 
 
 class Account(NamedTuple):
@@ -28,9 +38,7 @@ class SlowCause(NamedTuple):
     words: str
     least_share: float
     measure: Measure
-    account: Callable[
-        [RankEvidence, Period], Account | None
-    ]  # None if the rest of the evidence is against it
+    account: Callable[[RankEvidence, Period], Account | None]  # None if other evidence is against it
 
 
 def _idle_cores(rank: RankEvidence, period: Period) -> int | None:
@@ -45,37 +53,25 @@ def _input(rank: RankEvidence, period: Period) -> Account | None:
     profiles, seconds = period.profiles, shares.seconds_of(period.profiles)
     workers, starts = max(each.workers for each in profiles), sum(each.processes or 0 for each in profiles)
     # Workers fill their queue while a GPU is busy, so a wait for them is never hidden behind its work.
-    if not (rank.is_held_up(period, least_unseen=0) if workers else rank.is_held_up(period)):
+    if not rank.is_held_up(period, trusts_stacks=workers > 0):
         return None
-    line, idle, gpu = (
-        shares.main_line_of("data", profiles),
-        _idle_cores(rank, period),
-        rank.gpu_percent(period.start),
-    )
+    line, idle = shares.main_line_of("data", profiles), _idle_cores(rank, period)
     loads = [each.worker_cores for each in profiles if each.worker_cores is not None]
-    load = sum(loads) / len(loads) if loads else None
-    figures = []
+    load, gpu = sum(loads) / len(loads) if loads else None, rank.gpu_percent(period.start)
+    figure = load is not None and f"Its busiest worker, of {workers}, is at {load:.0%} CPU"
     if starts > max(workers, 1) * max(seconds / _SHORT_EPOCH_SECONDS, 1):
-        figures = [f"It has started {starts:,} workers anew in {spoken(seconds)}"]
+        figure = f"It has started {starts:,} workers anew in {spoken(seconds)}"
         advice = "Keep the workers from one epoch to the next, with the DataLoader's persistent_workers=True."
     elif load is None:
         advice = "Load in the background, as with a DataLoader's num_workers, or prepare the data beforehand."
-    elif idle == 0 and load >= _BUSY_WORKER_CORES:
-        advice = "Ask for more cores, or do less work for each sample."
     else:
-        advice = (
-            "Try more workers."
-            if load >= _BUSY_WORKER_CORES
-            else "The workers mostly wait, as for storage. Try more of them, or a faster disk."
-        )
-    if load is not None and not figures:
-        figures = [f"Its {f'{workers} workers are' if workers > 1 else 'one worker is'} at {load:.0%} CPU"]
-    figures += [] if idle is None else [f"{idle} {'core is' if idle == 1 else 'cores are'} idle"]
+        advice = "Try more workers." if idle != 0 else "Ask for more cores, or do less for each sample."
     unseen = rank.is_on_gpu and "Caboose cannot see how busy the GPU is"
     return Account(
         sentences(
             f"{rank.name} waits for data {period.share:.0%} of the time{at_line(line)}",
-            listed(figures),
+            figure,
+            idle is not None and f"{idle} {'core is' if idle == 1 else 'cores are'} idle",
             unseen if gpu is None else f"The GPU is {gpu:.0f}% busy",
         ),
         {
@@ -90,51 +86,40 @@ def _input(rank: RankEvidence, period: Period) -> Account | None:
     )
 
 
-def _repeated(
-    activity: Activity,
-    words: str,
-    least_share: float,
-    least_count: int,
-    advice: str,
-    count_of: Callable[[Sequence[Profile]], int] | None = None,
-) -> Callable[[RankEvidence, Period], Account | None]:
-    """A period begins with one of its occasions, which would inflate the share of something rare."""
-
-    def account(rank: RankEvidence, period: Period) -> Account | None:
-        profiles = period.profiles
-        count = count_of(profiles) if count_of else sum(each.occasions.get(activity, 0) for each in profiles)
-        if count < least_count or period.share * count / (count + 1) < least_share * 0.8:
-            return None
-        line, seconds = shares.main_line_of(activity, profiles), shares.seconds_of(profiles)
-        compilations = sum(each.compilations or 0 for each in profiles) if activity == "compiling" else 0
-        count = max(count, compilations)
-        return Account(
-            sentences(
-                f"{rank.name} spends {period.share:.0%} of its time {words}{at_line(line)}",
-                f"It has done so at least {count:,} times in {spoken(seconds)}",
-            ),
-            {"line": line, "count": count, "seconds": round(seconds, 1)},
-            advice,
-        )
-
-    return account
+def _repeated(activity: Activity, rank: RankEvidence, period: Period) -> Account | None:
+    profiles, seconds = period.profiles, shares.seconds_of(period.profiles)
+    count = sum(each.occasions.get(activity, 0) for each in profiles)
+    count += rank.evaluations.unnamed_count(period.start) if activity == "evaluation" else 0
+    least_count, words, advice = _REPEATED[activity]
+    if count < least_count:
+        return None
+    line = shares.main_line_of(activity, profiles)
+    return Account(
+        sentences(
+            f"{rank.name} spends {period.share:.0%} of its time {words}{at_line(line)}",
+            f"It has done so at least {count:,} times in {spoken(seconds)}",
+        ),
+        {"line": line, "count": count, "seconds": round(seconds, 1)},
+        advice,
+    )
 
 
 def _collector(rank: RankEvidence, period: Period) -> Account | None:
-    if not rank.is_held_up(period, least_unseen=0):
+    if not rank.is_held_up(period, trusts_stacks=True):
         return None
     line = shares.main_line(period.profiles, lambda place: place.collecting)
+    message = (
+        f"{rank.name} spends {period.share:.0%} of its time in Python's garbage collector{at_line(line)}."
+    )
     return Account(
-        sentences(
-            f"{rank.name} spends {period.share:.0%} of its time in Python's garbage collector{at_line(line)}"
-        ),
+        message,
         {"line": line},
         "Call gc.freeze() once the data and the model are loaded, and call gc.collect() seldom.",
     )
 
 
 def _cores(rank: RankEvidence, period: Period) -> Account | None:
-    if not rank.is_held_up(period, least_unseen=0):
+    if not rank.is_held_up(period, trusts_stacks=True):
         return None
     cores, host = period.profiles[-1].cores, rank.mean(Reading.CPU_BUSY, period.start)
     throttled = rank.mean(Reading.CGROUP_CPU_THROTTLED, period.start)
@@ -152,28 +137,11 @@ def _cores(rank: RankEvidence, period: Period) -> Account | None:
 
 
 def slow_causes(rank: RankEvidence) -> list[SlowCause]:
-    evaluations = rank.evaluations
-    saving = _repeated(
-        "checkpoint",
-        "saving checkpoints",
-        0.25,
-        3,
-        "Save less often, in the background, or to a faster disk.",
-    )
-    evaluating = _repeated(
-        "evaluation", "evaluating", 0.5, 4, "Evaluate less often, or on less data.", evaluations.count
-    )
-    compiling = _repeated(
-        "compiling",
-        "compiling",
-        0.2,
-        5,
-        "Pad to a few fixed shapes, or compile with dynamic=True. TORCH_LOGS=recompiles says what changes.",
-    )
+    saving, evaluating, compiling = (partial(_repeated, each) for each in _REPEATED)
     return [
         SlowCause("input_bound", "data loading", 0.3, in_activities("data"), _input),
         SlowCause("checkpoint_bound", "checkpoints", 0.25, in_activities("checkpoint"), saving),
-        SlowCause("eval_bound", "evaluation", 0.5, evaluations.seconds, evaluating),
+        SlowCause("eval_bound", "evaluation", 0.5, rank.evaluations.seconds, evaluating),
         SlowCause("recompiling", "recompiling", 0.2, in_activities("compiling"), compiling),
         SlowCause("garbage_collection", "garbage collection", 0.2, shares.collecting, _collector),
         SlowCause("cpu_contention", "a lack of cores", 0.3, shares.waiting_for_a_core, _cores),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from caboose._shared.profile import Profile
 from caboose_sidecar.alerts.evidence import shares
 from caboose_sidecar.alerts.evidence.launch import Evidence, RankEvidence
 from caboose_sidecar.alerts.evidence.shares import share_of
@@ -22,13 +21,10 @@ class _Change:
 
     def __init__(self, rank: RankEvidence, found: slowdown.Slowdown) -> None:
         self.rank, self.found = rank, found
-        self.before: list[Profile] = [
-            each for each in rank.profiles_until(found.time, _PROFILES_BEFORE) if each.moves
-        ]
+        self.before = [each for each in rank.profiles_until(found.time, _PROFILES_BEFORE) if each.moves]
         self.after = [each for each in rank.steady if each.time - each.seconds / 2 > found.time]
         self.scale = found.before / found.after
         self.excess = 1 - self.scale  # as a share of the present step
-        self.is_explained = False
 
     def is_due_to(self, measure: shares.Measure) -> bool:
         growth = share_of(measure, self.after) - self.scale * share_of(measure, self.before)
@@ -37,16 +33,12 @@ class _Change:
     def finding(self) -> Finding:
         line, gain = shares.line_that_grew(self.after, self.before, self.scale)
         line = line if gain >= _MOST_OF_THE_EXCESS * self.excess else None
-        where = (
-            f"Most of the added time goes to one line{at_line(line)}"
-            if line
-            else "No one line has most of the added time"
-        )
+        where = line and f"Most of the added time goes to one line{at_line(line)}"
         return Finding(
             slowdown.KIND,
             self.rank.rank,
             self.found.step,
-            sentences(f"{self.found}, and the cause is not known", self.after and where),
+            sentences(f"{self.found}, and the cause is not known", where),
             {
                 "line": line,
                 "share": round(self.excess, 3),
@@ -59,28 +51,16 @@ class _Change:
 
 def _of_rank(evidence: Evidence, rank: RankEvidence, change: _Change | None) -> Iterator[Finding]:
     for cause in slow_causes(rank):
-        explains = change is not None and change.is_due_to(cause.measure)
         period = shares.large_since(cause.measure, cause.least_share, rank.steady)
-        if change and explains:
-            period = shares.Period(change.after, share_of(cause.measure, change.after))
+        step = evidence.step_at(rank, period.start) if period else None
+        if change and change.is_due_to(cause.measure):
+            period, step = (
+                shares.Period(change.after, share_of(cause.measure, change.after)),
+                change.found.step,
+            )
         if period and (account := cause.account(rank, period)):
-            step = change.found.step if change and explains else evidence.step_at(rank, period.start)
             figures = {"share": round(period.share, 3), **account.evidence}
             yield Finding(cause.kind, rank.rank, step, account.message, figures, account.advice)
-            if change and explains:
-                change.is_explained = True
-
-
-def _ruled_out(rank: RankEvidence) -> Iterator[RuledOut]:
-    """Code of any name can load or evaluate, so a cause that was never seen may only be unrecognised."""
-    causes = slow_causes(rank)
-    explained = sum(share_of(each.measure, rank.steady) for each in causes)
-    unexplained_sleep = share_of(shares.asleep, rank.steady) - explained
-    for cause in causes:
-        if (share := share_of(cause.measure, rank.steady)) > 0 and share + max(
-            unexplained_sleep, 0
-        ) < cause.least_share:
-            yield RuledOut(cause.kind, cause.words)
 
 
 def findings(evidence: Evidence) -> Iterator[Finding | RuledOut]:
@@ -91,12 +71,17 @@ def findings(evidence: Evidence) -> Iterator[Finding | RuledOut]:
     causes = [
         each for rank in evidence.ranks for each in _of_rank(evidence, rank, change if rank is lead else None)
     ]
-    if change and not change.is_explained:
+    if change:
         # These have no share of the lead's stacks, so it is their start that ties them to the slowdown.
         earlier = change.before[len(change.before) // 2].step if change.before else change.found.step
-        others = [each for each in evidence.findings if each.kind in (stragglers.KIND, *slow_gpus.KINDS)]
-        if not any((each.step or 0) >= earlier for each in others):
+        others = (each for each in evidence.findings if each.kind in (stragglers.KIND, *slow_gpus.KINDS))
+        is_explained = any(each.step == change.found.step for each in causes)
+        if not (is_explained or any((each.step or 0) >= earlier for each in others)):
             causes.append(change.finding())
     yield from sorted(causes, key=lambda each: -each.evidence["share"])
     if lead and evidence.shows_speed:
-        yield from _ruled_out(lead)
+        # Code of any name can load or evaluate, so the time that no name explains counts for every cause.
+        unnamed = share_of(shares.in_activities("computing"), lead.steady)
+        for cause in slow_causes(lead):
+            if 0 < share_of(cause.measure, lead.steady) < cause.least_share - unnamed:
+                yield RuledOut(cause.kind, cause.words)

@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from statistics import median
-
-import numpy as np
 
 from caboose._shared.profile import Profile
 from caboose_sidecar.alerts.evidence import shares
@@ -56,7 +53,7 @@ def _by_sign(evidence: Evidence, ranks: list[RankEvidence], sign: shares.Measure
         seconds = sign(profile) - profile.seconds * share_of(sign, other)
         return seconds if slow.is_on_gpu else min(seconds, profile.seconds * share_of(_waiting, other))
 
-    if scores[slow] - median(map(scores.__getitem__, others)) < _LEAST_SHARE / 2:
+    if scores[slow] - scores[usual] < _LEAST_SHARE / 2:
         return None
     period = shares.large_since(excess, _LEAST_SHARE, slow.steady)
     if period is None or not slow.is_held_up(period):
@@ -80,13 +77,12 @@ def _by_sign(evidence: Evidence, ranks: list[RankEvidence], sign: shares.Measure
 
 def findings(evidence: Evidence) -> Iterator[Finding | RuledOut]:
     # Ranks that share no process group do not wait for each other.
-    ranks = [
-        each for each in evidence.ranks if any(last.groups or last.collectives for last in each.steady[-1:])
-    ]
+    lasts = {rank: rank.steady[-1] for rank in evidence.ranks if rank.steady}
+    ranks = [rank for rank, last in lasts.items() if last.groups or last.collectives]
     if len(ranks) > 1:
         signs = _SIGNS_ON_GPUS if any(each.is_on_gpu for each in ranks) else _SIGNS
         found = filter(None, (_by_sign(evidence, ranks, sign) for sign in signs))
         yield from sorted(found, key=lambda each: -each.evidence["share"])[:1]
-        waits = (share_of(_communicating, each.steady[-_RECENT_PROFILES:]) for each in ranks)
-        if signs is _SIGNS and evidence.shows_speed and np.ptp(list(waits)) < _LEAST_SHARE:
+        waits = [share_of(_communicating, each.steady[-_RECENT_PROFILES:]) for each in ranks]
+        if signs is _SIGNS and evidence.shows_speed and max(waits) - min(waits) < _LEAST_SHARE:
             yield RuledOut(KIND, "a slow rank")

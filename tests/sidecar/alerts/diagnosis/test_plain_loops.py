@@ -30,6 +30,8 @@ HABITS = {
     "eval_bound": "step % 10 or (time.sleep(1.5), run.log({'val/loss': 1}, step))",
     "slowdown": "time.sleep(0.4 * (seconds > 12))",
     "stuck": "step > 30 and (tell(), time.sleep(1000))",
+    "unnamed": "get_batch(0.01), time.sleep(0.2)",
+    "named": "get_batch(0.9), save_checkpoint(0.1)",
     "live": "run.progress(step, 100_000)",
 }
 LINE = PRELUDE.count("\n") + LOOP.splitlines().index("        {habit}  # the line") + 1
@@ -71,9 +73,24 @@ def test_a_slowdown_raises_one_alert_and_its_finding_has_the_line_that_grew(jobs
     assert findings(jobs[0], "slowdown")[0]["evidence"]["line"].endswith(f".py:{LINE}")
 
 
-def test_a_healthy_run_has_no_finding_and_no_alert_and_says_what_was_ruled_out(jobs, shared_lab):
+def test_a_healthy_run_has_no_finding_and_no_alert(jobs):
     assert findings(jobs[0], "healthy") == jobs[0].get("/api/v1/alerts", run="healthy")["alerts"] == []
-    assert "input_bound" in jobs[0].get("/api/v1/diagnosis", run="healthy")["ruled_out"]
+
+
+def test_a_sleep_of_any_name_has_its_line_and_nothing_is_ruled_out_that_it_could_be(jobs):
+    answer = jobs[0].get("/api/v1/diagnosis", run="unnamed")
+    assert findings(jobs[0], "unnamed") == answer["ruled_out"] == []
+    assert next(iter(answer["lines"])).endswith(f".py:{LINE}")
+    assert any(line.startswith("Your costliest lines") for line in answer["text"])
+
+
+def test_a_cause_that_was_seen_to_be_small_is_ruled_out(jobs):
+    assert "checkpoint_bound" in jobs[0].get("/api/v1/diagnosis", run="named")["ruled_out"]
+
+
+def test_a_run_that_has_ended_has_its_mean_pace(jobs):
+    answer = jobs[0].get("/api/v1/diagnosis", run="slowdown")
+    assert answer["step_seconds"] == pytest.approx((SECONDS + 6) / answer["step"], rel=0.2)
 
 
 def test_a_stuck_run_is_found_with_its_line_also_after_it_was_killed(jobs):
@@ -104,4 +121,6 @@ def test_the_pace_and_the_time_left_show_wherever_a_run_does(jobs, shared_lab):
 def test_the_command_gives_the_routes_answer_from_the_files_alone(jobs, shared_lab):
     answer = shared_lab.cli("why", "input_bound", "--json", "--cache-dir", shared_lab.root / "other").output
     assert json.loads(answer) == jobs[0].get("/api/v1/diagnosis", run="input_bound")
-    assert "the trainer waits for data" in shared_lab.cli("why", "input_bound").output
+    printed = shared_lab.cli("why", "input_bound").output
+    assert "the trainer waits for data" in printed
+    assert printed.split() == " ".join(json.loads(answer)["text"]).split()
