@@ -38,16 +38,16 @@ def train(name: str) -> None:
     run = caboose.init("job")
     run.log({"loss": step(name)})
     run.flush(60)
-    began, ran, collected = time.perf_counter(), time.thread_time(), collections()
+    began, ran, calls, callbacks = time.perf_counter(), time.thread_time(), 0, []
     while (seconds := time.perf_counter() - began) < SECONDS:
+        before, installed = collections(), list(gc.callbacks)
         run.log({"loss": step(name)})
-    held_up, count = 1 - (time.thread_time() - ran) / seconds, collections() - collected
-    began = time.perf_counter()
-    for _ in range(count):
-        for callback in gc.callbacks:
-            callback("start", {"generation": 0, "collected": 0, "uncollectable": 0})
-            callback("stop", {"generation": 0, "collected": 0, "uncollectable": 0})
-    print("result", held_up, (time.perf_counter() - began) / seconds)
+        calls, callbacks = calls + (collections() - before) * len(installed), installed or callbacks
+    ran, began = time.thread_time() - ran, time.thread_time()
+    for callback in callbacks * calls:
+        callback("start", {"generation": 0, "collected": 0, "uncollectable": 0})
+        callback("stop", {"generation": 0, "collected": 0, "uncollectable": 0})
+    print("result", 1 - ran / seconds, (time.thread_time() - began) / ran)
 
 
 def measure(name: str) -> list[str]:

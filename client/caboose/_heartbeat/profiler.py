@@ -14,7 +14,7 @@ from collections.abc import Callable, Collection
 
 from caboose._heartbeat import counters
 from caboose._heartbeat.activities import Stack, place_of, stack_of
-from caboose._heartbeat.collector_time import collector_seconds
+from caboose._heartbeat.collector_time import CollectorTimer
 from caboose._shared import os_threads
 from caboose._shared.profile import (
     LONGEST_NAME,
@@ -142,7 +142,8 @@ class StackSampler:
 
     def __init__(self) -> None:
         self.due = 0.0
-        self._before = (time.monotonic(), 0.0)
+        self._before = time.monotonic()
+        self._collector = CollectorTimer()
         self._count = 0
 
     def sample(self, profilers: Collection[Profiler]) -> None:
@@ -153,9 +154,8 @@ class StackSampler:
             self.due = math.inf
             return
         places = {thread: place_of(stack) for thread, stack in stacks.items()}
-        (then, collected_then), now, collected = self._before, time.monotonic(), collector_seconds()
-        self._before = now, collected
-        collecting = collected - collected_then if 0 <= collected - collected_then <= now - then else 0.0
+        then, now = self._before, time.monotonic()
+        self._before, collecting = now, self._collector.seconds_in(max(now - then, 1e-9))
         for each in profilers:
             if place := places.get(each.thread):
                 each.add(place, now - then, collecting)

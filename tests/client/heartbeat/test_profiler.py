@@ -96,18 +96,33 @@ def test_a_line_that_copies_a_batch_to_a_device_is_not_data():
 def test_the_collectors_time_is_counted_and_a_signal_during_a_collection_still_arrives(lab):
     lab.train("""
         import gc
-        from caboose._heartbeat.collector_time import collector_seconds
+        from caboose._heartbeat.collector_time import CollectorTimer
         kept = [[number] for number in range(1_000_000)]
         signal.signal(signal.SIGALRM, signal.default_int_handler)
-        before, began = collector_seconds(), time.monotonic()
+        timer, began = CollectorTimer(), time.monotonic()
+        timer.seconds_in(1)
         try:
             signal.setitimer(signal.ITIMER_REAL, 0.005)
             gc.collect()
             time.sleep(20)
         except KeyboardInterrupt:
-            assert 0.005 < collector_seconds() - before <= time.monotonic() - began
+            assert 0.005 < timer.seconds_in(100) <= time.monotonic() - began
         else:
             sys.exit("the signal was lost")
+    """)
+
+
+def test_very_frequent_collections_are_timed_in_one_period_of_eight(lab):
+    lab.train("""
+        import gc
+        from caboose._heartbeat.collector_time import CollectorTimer
+        timer, timed = CollectorTimer(), []
+        for period in range(16):
+            for _ in range(5000):
+                gc.collect(0)
+            seconds = timer.seconds_in(1)
+            timed.append(len(gc.callbacks))
+        assert timed == [*[0] * 7, 1] * 2 and seconds > 0
     """)
 
 
