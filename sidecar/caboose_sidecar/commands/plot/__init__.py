@@ -43,10 +43,8 @@ def command(output: Path | None, logdir: str, cache_dir: str, spool: str, **aske
     with reading.opened(logdir, cache_dir, spool) as index:
         found = index.repairing(lambda: panels.ask(index, question, points))
     if output:
-        for note in (
-            *(note for panel in found for note in panel.notes),
-            *figure.save(found, question, output),
-        ):
+        warned = figure.save(found, question, output)
+        for note in dict.fromkeys([*(note for panel in found for note in panel.notes), *warned]):
             say(note)
     else:
         click.echo("\n\n".join("\n".join(terminal.rows(panel, question)) for panel in found))

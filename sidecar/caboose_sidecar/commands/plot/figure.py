@@ -38,6 +38,7 @@ _STYLE = {
     "lines.linewidth": 1.0,
     "lines.markersize": 3.5,
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3
+    "text.usetex": False,  # whatever the user's matplotlibrc says, as TeX would read the runs' names
     "savefig.dpi": 300,
     "savefig.bbox": "tight",
 }
@@ -46,13 +47,13 @@ _STYLE = {
 def save(panels: Sequence[Panel], question: Question, path: Path) -> list[str]:
     """Returns what matplotlib has warned of, such as a letter that its font lacks."""
     content = io.BytesIO()  # so that a failure leaves an earlier figure whole
-    with style.context(["default", _STYLE]), warnings.catch_warnings(record=True) as warned:
+    with style.context(_STYLE), warnings.catch_warnings(record=True) as warned:
         try:
             _figure(panels, question).savefig(content, format=path.suffix[1:].lower())
         except (OverflowError, ValueError) as error:
             raise Refusal(f"matplotlib cannot draw these values: {error}") from None
     path.write_bytes(content.getvalue())
-    return list(dict.fromkeys(str(each.message) for each in warned))
+    return [str(each.message) for each in warned]
 
 
 def _text(text: str) -> str:
@@ -82,7 +83,7 @@ def _figure(panels: Sequence[Panel], question: Question) -> Figure:
         legend["NaN or infinite"] = axes.plot([], [], "kx")[0]
     # Below the panels it hides no curve. Labels that are given outright may begin with an underscore.
     texts = list(map(_text, legend))
-    across = max(60 * columns // (max(map(len, texts)) + 8), 1)
+    across = max(54 * columns // (max(map(len, texts)) + 8), 1)
     figure.legend(legend.values(), texts, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=across)
     return figure
 

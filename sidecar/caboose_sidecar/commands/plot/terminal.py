@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import shutil
 import textwrap
 from collections.abc import Iterator
@@ -49,4 +50,6 @@ def _ending(curve: Curve) -> str:
     whole = [place for place, is_partial in enumerate(curve.is_partial) if not is_partial]
     if whole and curve.spread[last := whole[-1]] >= 0:
         return f"{curve.ys[last]:.4g} ± {curve.spread[last]:.2g} near {chart.number(curve.xs[last], 3)}"
-    return f"{curve.ys[-1]:.4g} at {chart.number(curve.xs[-1], 3)}" if curve.ys else ""
+    if not curve.ys or (math.isnan(curve.ys[-1]) and curve.xs[-1] not in curve.marks):
+        return ""  # a logarithmic scale has left it out
+    return f"{curve.ys[-1]:.4g} at {chart.number(curve.xs[-1], 3)}"
