@@ -100,4 +100,33 @@ REAL = [
     for each in TUNED
     if each.device == "stand-in" and each.habit in _FOR_REAL_GPUS
 ]
-HELD_OUT: list[Case] = []
+
+# These were written after the rules. Change no rule to suit them: write a new set when one has been seen.
+HELD_OUT = [
+    Case("input_bound", "other", "tokenising in collate"),
+    Case("input_bound", "other", "streaming from a slow store", device="stand-in"),
+    Case("checkpoint_bound", "other", "optimizer state every few steps", is_alone=True),
+    Case("eval_bound", "other", "sampling text every few steps", device="stand-in"),
+    Case("straggler", "other", "longer sequences on one rank", ranks=2, rank=0),
+    Case("straggler", "other", "one rank writes to a slow log", ranks=2, rank=0, device="stand-in"),
+    Case("recompiling", "other", "a constant that changes"),
+    Case("garbage_collection", "other", "a replay buffer of objects"),
+    Case("slowdown", "other", "a curriculum of longer sequences", seconds=34),
+    Case("memory_growth", "other", "keeping every batch", seconds=32),
+    Case("stuck", "other", "a queue that nobody fills", seconds=6),
+    Case("stuck", "other", "a collective on one rank only", ranks=2, rank=None, seconds=6, device="stand-in"),
+    Case("stuck", "other", "a lock in a row of a grid", ranks=4, rank=3, seconds=6, device="stand-in"),
+    Case("stuck", "other", "a stage of a pipeline stops", ranks=3, rank=1, seconds=6),
+    Case("crashed", "other", "a corrupt shard in a worker", ranks=2, rank=1, seconds=6, device="stand-in"),
+    Case("out_of_memory", "other", "one very long sample", ranks=2, rank=0, seconds=6),
+    Case("killed", "other", "a segmentation fault", ranks=2, rank=1, seconds=6),
+    Case("non_finite", "other", "an overflow in half precision", seconds=6),
+    Case("diverged", "other", "a rate that warms up without end", seconds=15),
+    Case(None, "other", "gradient accumulation", ranks=2, device="stand-in"),
+    Case(None, "other", "a progress bar on rank 0", ranks=2, device="stand-in"),
+    Case(None, "other", "one long generation", device="stand-in", seconds=40),
+    Case(None, "other", "persistent workers"),
+    Case(None, "other", "a pipeline", ranks=2),
+    Case(None, "other", "a cache that fills once", seconds=32),
+    Case(None, "other", "an evaluation on rank 0", ranks=2),
+]
