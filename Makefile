@@ -20,7 +20,7 @@ UV_lowest := --resolution lowest-direct
 # TensorBoard's server needs grpcio, which has no free-threaded wheel. Caboose does not.
 UV_free-threaded := --excludes tests/installation/not-free-threaded.txt
 
-.PHONY: demo test test-all test-frameworks test-system test-versions soak lint lint-page bench
+.PHONY: demo test test-all test-frameworks test-gpu test-system test-versions soak lint lint-page bench
 
 demo: .venv/.has-base
 	$(BIN)/caboose demo
@@ -33,6 +33,13 @@ test-all: test test-frameworks test-system test-versions
 
 test-frameworks: .venv/.has-test-all .venv/.has-composer .venv/.has-deepspeed .venv/.has-tensorflow
 	$(BIN)/pytest -n 3 -m '(extended or framework or gpu) and not system'
+
+# Needs an NVIDIA GPU, and two for the jobs with NCCL.
+test-gpu: .venv/.has-test .venv/.has-bench
+	$(BIN)/python -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "torch sees no GPU.")'
+	$(BIN)/pytest -m gpu $$(grep -rl --include='test_*.py' mark.gpu tests)
+	$(BIN)/python benchmarks/gpu_step.py 20
+	$(BIN)/python benchmarks/diagnosis.py --gpu
 
 # Needs root, for namespaces and mounts, and the Debian packages that .ci/run installs.
 test-system: .venv/.has-test-all .venv/.has-programs
@@ -80,6 +87,7 @@ bench: .venv/.has-bench
 	$(BIN)/python benchmarks/profiler_cost.py
 	$(BIN)/python benchmarks/watch_cost.py
 	$(BIN)/python benchmarks/diagnosis.py
+	$(BIN)/python benchmarks/diagnosis.py --held-out
 	$(BIN)/python benchmarks/diagnosis.py --peer
 
 $(BIN)/pip:

@@ -58,7 +58,7 @@ def _input(rank: RankEvidence, period: Period) -> Account | None:
     line, idle = shares.main_line_of("data", profiles), _idle_cores(rank, period)
     loads = [each.worker_cores for each in profiles if each.worker_cores is not None]
     load, gpu = sum(loads) / len(loads) if loads else None, rank.gpu_percent(period.start)
-    figure = load is not None and f"Its busiest worker, of {workers}, is at {load:.0%} CPU"
+    figure = load is not None and f"Its busiest worker is at {load:.0%} CPU"
     if starts > max(workers, 1) * max(seconds / _SHORT_EPOCH_SECONDS, 1):
         figure = f"It has started {starts:,} workers anew in {spoken(seconds)}"
         advice = "Keep the workers from one epoch to the next, with the DataLoader's persistent_workers=True."
