@@ -92,7 +92,7 @@ def details(view: RunView, tags: Sequence[str]) -> RunDetails:
     launches = [launch_report(view.history, each, Liveness()) for each in view.history.attempts]
     others: dict[str, list[str]] = {kind: view.tags(kind) for kind in KINDS_OF_SERIES if kind != "scalars"}
     listed = listed_runs.listed(view, Liveness(), tags)
-    earlier = _earlier_results(view, tags)
+    earlier = earlier_results(view, tags)
     return RunDetails(
         **vars(listed),
         run=view.run,
@@ -103,7 +103,7 @@ def details(view: RunView, tags: Sequence[str]) -> RunDetails:
     )
 
 
-def _earlier_results(view: RunView, tags: Sequence[str]) -> dict[str, EarlierResult]:
+def earlier_results(view: RunView, tags: Sequence[str]) -> dict[str, EarlierResult]:
     by_attempt: dict[int, list[str]] = {}
     for tag, number in view.earlier_results(tags).items():
         if number and not tag.startswith(DAEMON_TAGS):

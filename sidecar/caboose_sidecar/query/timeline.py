@@ -32,4 +32,4 @@ def timeline(view: RunView, liveness: Liveness) -> Timeline:
         changed = {key: [None if each is ... else each for each in both] for key, both in changes.items()}
         launches.append(TimedLaunch(**vars(report), ended=max(report.started, *seen), changed=changed))
         before = report.config or before
-    return Timeline(view.run, launches, details.details(view).earlier if view.earlier_results() else {})
+    return Timeline(view.run, launches, details.earlier_results(view, view.tags("scalars")))

@@ -37,12 +37,12 @@ def curve(view: RunView, run: RunDetails) -> list[str]:
 def lines(run: RunDetails, drawn: Sequence[str], left_out: Sequence[str]) -> Iterator[str]:
     at = "" if run.step is None else f" at step {run.step}"
     yield printable(f"{run.name}: {run.state}{at}, after {tables.duration(run.seconds)}")
+    if run.non_finite:
+        yield printable(f"  non-finite: the last value is NaN or infinite in {tables.some(run.non_finite)}")
     if run.account:
         yield from textwrap.wrap(
             str(run.account), tables.terminal_width(), initial_indent="  ", subsequent_indent="  "
         )
-    if run.non_finite:
-        yield printable(f"  non-finite: the last value is NaN or infinite in {tables.some(run.non_finite)}")
     if run.parent:
         yield printable(f"  a fork of {run.parent.run} at step {run.parent.step}")
     yield from (printable(f"  {line}") for line in (run.reason or "").splitlines())
