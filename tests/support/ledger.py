@@ -42,7 +42,11 @@ def play(name, seed, env, kills=3, steps=150, step_seconds=0.02):
         seconds["down"] += before - (ended or before)
         part = "starting"
         with subprocess.Popen(
-            [sys.executable, "-c", _TRAINER, repr(plan)], env=env, stdout=subprocess.PIPE, text=True
+            [sys.executable, "-c", _TRAINER, repr(plan)],
+            env=env,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
         ) as process:
             for line in process.stdout:
                 word, began, ended = line.split()
@@ -54,7 +58,7 @@ def play(name, seed, env, kills=3, steps=150, step_seconds=0.02):
                 done[step], before, part = ended - began, ended, "training"
                 if step == last and launch < kills:
                     process.kill()
-        assert process.returncode == (-signal.SIGKILL if launch < kills else 0)
+            assert process.wait() == (-signal.SIGKILL if launch < kills else 0), process.stderr.read()
         if launch < kills:
             resumed = last - choose.randint(count // 10, count // 2)
             seconds["redone"] += sum(lost := [done.pop(each) for each in list(done) if each > resumed])

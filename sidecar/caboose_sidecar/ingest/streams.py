@@ -69,6 +69,7 @@ class ReceivedStream:
     takes_over: bool = False  # from any trainer that still lives: it resumes the run, or starts it over
     heard_at: float = field(default_factory=awake.now)  # the last evidence that its owner lives
     received_at: float = 0.0  # its last message, which `caboose sync` may have sent for a dead owner
+    alive_at: float | None = None  # by its trainer's clock; only a few of these are written
     alive_note_due: float = 0.0
     noted_drops: dict[str, int] = field(default_factory=dict)
     hello: Hello | None = None

@@ -200,6 +200,22 @@ def test_a_run_with_no_steps_has_no_account(job):
     assert job.account() is None
 
 
+def test_a_hang_counts_up_to_its_kill(lab):
+    daemon = lab.serve()
+    trainer = lab.start(
+        """
+        for step in range(1, 20):
+            caboose.log({"loss": 1.0}, step=step)
+        tell(); time.sleep(4); tell(); wait()
+    """,
+        {"CABOOSE_RUN": "job"},
+    )
+    trainer.hear(), trainer.hear()
+    trainer.sigkill()
+    daemon.await_state("job", "killed")
+    assert daemon.get("/api/v1/diagnosis", run="job")["account"]["seconds"]["stalled"] > 1
+
+
 def test_the_account_of_real_kills_agrees_with_a_ledger_kept_outside(lab):
     """Under load a step can pause for real, and a fork or an exec can wait, so those parts go in pairs."""
     daemon = lab.serve()

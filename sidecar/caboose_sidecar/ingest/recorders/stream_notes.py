@@ -86,6 +86,7 @@ class StreamNotes:
     def alive(self, stream: ReceivedStream, when: float) -> None:
         """`when` is by the trainer's clock."""
         stream.heard_at = now = awake.now()
+        stream.alive_at = when
         if now >= stream.alive_note_due and stream.info.is_trainer and not self._health(stream).ended:
             stream.latest_time = max(stream.latest_time, when)
             self.write(stream, Alive(time=when), save_health=True)
@@ -107,7 +108,9 @@ class StreamNotes:
     def killed(self, stream: ReceivedStream) -> None:
         if stream.info.is_trainer and not self._health(stream).ended:
             self._end(stream, None)
-            self.write(stream, Killed(time=stream.latest()))
+            # The kill is found later, perhaps much later. The last heartbeat tells when it was.
+            last_sign = [] if stream.alive_at is None else [Alive(time=stream.alive_at)]
+            self.write(stream, *last_sign, Killed(time=max(stream.latest(), stream.alive_at or 0)))
 
     def _health(self, stream: ReceivedStream) -> StreamHealth:
         return self.intake.recovered(stream)[1]
