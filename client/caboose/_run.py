@@ -318,11 +318,20 @@ class Run:
 
     @never_raises(None)
     def progress(
-        self, step: int, total: int | None = None, epoch: float | None = None, phase: str = "train"
+        self,
+        step: int,
+        total: int | None = None,
+        epoch: float | None = None,
+        phase: str = "train",
+        tokens: float | None = None,
+        flops: float | None = None,
     ) -> None:
-        """Report how far a phase has come. Outside evaluation this sets the run's current step."""
+        """Report how far a phase has come. Outside evaluation this sets the run's current step.
+
+        `tokens` are those seen so far, and `flops` the operations of one step. Both count the whole job.
+        """
         if self._enabled:
-            self._recorder.progress(step, total, epoch, phase)
+            self._recorder.progress(step, total, epoch, phase, tokens, flops)
             allocator.read_if_requested()
 
     @never_raises(None)

@@ -13,7 +13,9 @@ from enum import Enum
 
 TAG_PREFIX = "hardware/"
 PACE_TAG = "pace/step_seconds"
-DAEMON_TAGS = (TAG_PREFIX, PACE_TAG)  # how the scalars begin that no trainer has logged
+TOKENS_TAG, MFU_TAG, PEAK_TAG = "pace/tokens_per_second", "pace/mfu_percent", "pace/peak_tflops"
+# How the scalars begin that no trainer has logged.
+DAEMON_TAGS = (TAG_PREFIX, PACE_TAG, TOKENS_TAG, MFU_TAG, PEAK_TAG)
 
 KIB = 1 << 10
 MIB = 1 << 20

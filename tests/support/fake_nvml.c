@@ -84,6 +84,7 @@ int nvmlDeviceGetUUID(Gpu *gpu, char *text, unsigned size) {
 }
 
 int nvmlDeviceGetName(Gpu *gpu, char *text, unsigned size) {
+    if (getenv("FAKE_NVML_MODEL")) return snprintf(text, size, "%s", getenv("FAKE_NVML_MODEL")), OK;
     snprintf(text, size, "Fake GPU %c", setting("FAKE_NVML_MIXED") && gpu->index % 2 ? 'B' : 'A');
     return OK;
 }

@@ -314,12 +314,14 @@ class Recorder:
             self._charted_scopes.append(prefix)
             self.handle.send_record(records.LossCharts(self._charted_scopes, time=position.time))
 
-    def progress(self, step: object, total: object, epoch: object, phase: object) -> None:
+    def progress(
+        self, step: object, total: object, epoch: object, phase: object, tokens: object, flops: object
+    ) -> None:
         if (at := to_step(step)) is None:
             self._skip("progress()", step, "a whole number as the step")
             return
         name = to_text(phase)[: self.limits.tag.value]
-        moves_step = not name.lower().startswith(records.EVALUATION_PHASES)
+        moves_step = name == records.TRAINING_PHASE or not name.lower().startswith(records.EVALUATION_PHASES)
         from_start = False
         if name == records.TRAINING_PHASE:
             self.steps.of_progress = at
@@ -327,7 +329,25 @@ class Recorder:
         elif moves_step:
             self.steps.of_progress, self.steps.last_given = None, at
         counts = None if total is None else to_step(total), None if epoch is None else to_float(epoch)
-        self.handle.send_record(records.Progress(name, *counts, moves_step, from_start, time=time(), step=at))
+        record = records.Progress(name, *counts, moves_step, from_start, time=time(), step=at)
+        if tokens is None and flops is None:
+            self.handle.send_record(record)
+            return
+        given = {"tokens": tokens, "flops": flops}
+        read = {
+            key: self._number(f"progress({key}=)", each) for key, each in given.items() if each is not None
+        }
+        work = {key: each for key, each in read.items() if each is not None}
+        self.gpu_queue.submit(["progress()"], [*work.values()], partial(self._send_work, record, [*work]))
+
+    def _send_work(self, record: records.Progress, keys: list[str], numbers: list[float]) -> None:
+        for key, number in zip(keys, numbers, strict=True):
+            if 0 <= number < math.inf:
+                setattr(record, key, number / self.handle.settings.world_size if key == "flops" else number)
+            else:
+                why = f"expected a finite number of at least 0, got {number}"
+                self.handle.drop(Reason.UNSUPPORTED_VALUE, quoted(f"progress({key}=)"), why)
+        self.handle.send_record(record)
 
     def update_config(self, config: object) -> None:
         if (mapping := as_mapping(config)) is None:

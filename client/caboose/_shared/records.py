@@ -126,6 +126,8 @@ class Progress(Base, tag="progress"):
     epoch: float | None = None
     moves_step: bool = True
     from_start: bool = False  # a framework says that it has begun to train, with no step done
+    tokens: float | None = None  # that the whole job has seen
+    flops: float | None = None  # this rank's share of a step's
 
 
 class Config(Base, tag="config"):

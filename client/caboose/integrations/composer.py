@@ -64,7 +64,10 @@ class CabooseLogger(Adapter, LoggerDestination):
         self.batch_end(state, logger)
 
     def batch_end(self, state: Any, logger: Any) -> None:
-        self.run.progress(state.timestamp.batch.value, _total_batches(state), state.timestamp.epoch.value)
+        at = state.timestamp
+        self.run.progress(
+            at.batch.value, _total_batches(state), at.epoch.value, tokens=at.token.value or None
+        )
 
     def fit_end(self, state: Any, logger: Any) -> None:
         self._reporter.end_training()

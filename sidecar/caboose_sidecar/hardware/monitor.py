@@ -176,6 +176,12 @@ class HardwareMonitor:
                 tag: value for window in windows for tag, value in window.latest(time.monotonic()).items()
             }
 
+    def gpu_models(self, key: str) -> dict[str, str]:
+        """By UUID, of the GPUs that this trainer uses. Empty if that is not known."""
+        run, latest = self._runs.get(key), self.latest(key)
+        found = (source.models(run.watch, latest) for source in self._gpus.values() if run)
+        return next(filter(None, found), {})
+
     def last_minute(self, key: str) -> LastMinute:
         with self._lock:
             if (run := self._runs.get(key)) is None:

@@ -29,7 +29,7 @@ from caboose_sidecar.index.points import POINT, Points, in_order
 from caboose_sidecar.index.series_ids import Kind, series_id
 from caboose_sidecar.index.step_times import NewSteps
 from caboose_sidecar.index.stream_summary import StreamSummary
-from caboose_sidecar.readings import PACE_TAG
+from caboose_sidecar.readings import PACE_TAG, TAG_PREFIX
 
 _LATEST_TIME = 9e9  # in nanoseconds, it still fits 64 bits
 
@@ -176,7 +176,7 @@ class BlockIndexer:
         elif tags == [PACE_TAG]:
             for time, step_seconds in zip(times.tolist(), table["value"][0].tolist(), strict=True):
                 summary.pace.take(time, step_seconds)
-        elif times[-1] >= summary.hardware_time:
+        elif times[-1] >= summary.hardware_time and tags[0].startswith(TAG_PREFIX):
             readings = zip(tags, table["value"][:, -1].tolist(), strict=True)
             summary.hardware_time = float(times[-1])
             summary.hardware = {tag: value for tag, value in readings if math.isfinite(value)}

@@ -32,6 +32,11 @@ _LIVE = ("_trainer_run", "_hook", "_run", "_losses", "_predictions", "_samples",
 _added_by_name: list[weakref.ref[Any]] = []
 
 
+def _report_progress(run: Run, state: Any) -> None:
+    # The count stays at 0 unless the Trainer is asked to keep it.
+    run.progress(state.global_step, state.max_steps, state.epoch, tokens=state.num_input_tokens_seen or None)
+
+
 class CabooseCallback(TrainerCallback):
     """Logs Trainer's metrics, the loss's components, predictions and samples. Give it to every rank.
 
@@ -165,7 +170,7 @@ class CabooseCallback(TrainerCallback):
         self._watch(args, model)
         batch_size = batch_size_of(state, kwargs.get("train_dataloader"))
         run = self._trainer_run.begin_training(args, state, batch_size)
-        run.progress(state.global_step, state.max_steps, state.epoch)
+        _report_progress(run, state)
         self._log_to(run, args, state, model, batch_size)
         # TRL's other methods do not train on the next token, and its SFT often makes no logits.
         if (method := method_of(args)) in (None, "SFT") and (
@@ -189,7 +194,7 @@ class CabooseCallback(TrainerCallback):
     @guarded
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if self._run:
-            self._run.progress(state.global_step, state.max_steps, state.epoch)
+            _report_progress(self._run, state)
         if self._losses:
             self._losses.training.end_step()
 

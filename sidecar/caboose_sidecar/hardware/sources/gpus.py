@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from caboose_sidecar.hardware.report import Gpu
@@ -65,6 +65,15 @@ class GpuSource:
         self.gpus: list[Gpu] | None = None  # the last that were seen; replaced whole, for other threads
         self._preferred = preferred
         self._runs: dict[Watch, _RunGpus] = {}
+
+    def models(self, watch: Watch, readings: Container[str]) -> dict[str, str]:
+        """By UUID, where torch holds memory or else of its only GPU. Empty unless each is whole and seen."""
+        seen = run.placements if (run := self._runs.get(watch)) else []
+        used = [each for n, each in enumerate(seen) if Reading.GPU_TORCH_RESERVED.on_gpu(n) in readings]
+        used = seen if len(seen) == 1 else used
+        names = {each.uuid: each.name for each in self.gpus or ()}
+        whole = {each.gpu: names.get(each.gpu, "") for each in used if each and not each.instance}
+        return whole if len(whole) == len(used) else {}
 
     def sample(self, trainers: Mapping[Watch, Trainer]) -> Sample:
         self._runs = {watch: self._runs.get(watch) or _RunGpus() for watch in trainers}

@@ -16,10 +16,12 @@ from caboose_sidecar.events.scalar_events import Template
 from caboose_sidecar.hardware.heartbeat import FRESH_SECONDS
 from caboose_sidecar.hardware.monitor import ENERGY_TAG, HardwareMonitor
 from caboose_sidecar.hardware.namespaces import Namespaces
+from caboose_sidecar.hardware.peaks import peak_tflops
 from caboose_sidecar.index.stream_summary import Position
 from caboose_sidecar.ingest.encoding import EncodedBatch, Mark
 from caboose_sidecar.ingest.intake import Intake
 from caboose_sidecar.ingest.messages import Received
+from caboose_sidecar.ingest.recorders.throughput import Throughput
 from caboose_sidecar.ingest.streams import ReceivedStream
 from caboose_sidecar.logdir import recovery
 from caboose_sidecar.readings import PACE_TAG
@@ -53,6 +55,7 @@ class _Watched:
     due: float = 0.0
     pace_step: int | None = None
     pace_due: float = 0.0
+    throughput: Throughput = field(default_factory=Throughput)
     earlier_energy: float | None = 0.0  # None until it has been read from the files
     skips_last_readings: bool = False
 
@@ -111,6 +114,7 @@ class RunHardwareLog:
             watched.take(Mark(now := stream.trainer_time(), max(round(now - stream.info.opened / 1e9), 1)))
         for mark in sorted(batch.marks, key=lambda mark: mark.time):
             watched.take(mark)
+        watched.throughput.observe(batch.tables, batch.progress)
         if batch.goodbye:
             is_old = stream.trainer_time() - batch.goodbye.time > _RECENT_SECONDS
             watched.skips_last_readings = is_old or batch.goodbye.withdrawn
@@ -175,8 +179,20 @@ class RunHardwareLog:
         if point and self._owns_directory(stream):
             watched.pace_step = step
             flags, cursor = COUNTED if watched.counted else 0, self._intake.cursor(stream)
-            values = {PACE_TAG: point.step_seconds}
-            self._intake.write(stream, readings_event(values, point.time, step, flags, cursor, stream.origin))
+            rates = watched.throughput.take(functools.partial(self._gpus_of_a_rank, stream))
+            for values in filter(None, ({PACE_TAG: point.step_seconds}, rates)):
+                event = readings_event(values, point.time, step, flags, cursor, stream.origin)
+                self._intake.write(stream, event)
+
+    def _gpus_of_a_rank(self, stream: ReceivedStream) -> tuple[float, float] | None:
+        """Their number and peak, as the mean over the run's ranks on this host, which may share GPUs."""
+        others = self._intake.streams.copy().values()
+        ranks = {stream, *(each for each in others if each.info.run == stream.info.run and not each.ended)}
+        of_ranks = {each.info.rank: own for each in ranks if (own := self._monitor.gpu_models(each.info.id))}
+        peaks = {uuid: peak_tflops(model) for each in of_ranks.values() for uuid, model in each.items()}
+        if stream.info.rank not in of_ranks or not all(peaks.values()):
+            return None
+        return len(peaks) / len(of_ranks), sum(filter(None, peaks.values())) / len(peaks)
 
     def _record(self, stream: ReceivedStream, watched: _Watched, at_end: bool) -> None:
         step, first = watched.position.step, watched.first
