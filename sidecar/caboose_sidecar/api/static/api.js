@@ -26,16 +26,22 @@ const exactly = (_, value, { source } = {}) =>
     ? new Digits(source)
     : value;
 
-// A list repeats its parameter, and null leaves it out.
+// Of a route, or of a file that an answer links to. A browser refuses an address that holds the token.
+export const addressOf = (path) =>
+  Object.assign(new URL(path.replace(/^\//, ""), document.baseURI), { username: "", password: "" }).href;
+
+// Every request goes through here. A list repeats its parameter, and null leaves it out.
 export async function get(path, query = {}, headers = {}) {
   const pairs = Object.entries(query).flatMap(([name, value]) =>
     [value ?? []].flat().map((each) => [name, each]),
   );
-  const url = pairs.length ? `${path}?${new URLSearchParams(pairs)}` : path;
+  const url = addressOf(pairs.length ? `${path}?${new URLSearchParams(pairs)}` : path);
   const response = await fetch(url, { cache: "no-store", headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
+  if (!response.headers.get("content-type")?.includes("json"))
+    throw new Refused(null, `${response.status} ${response.statusText}`.trim()); // not by the daemon
   const text = await response.text();
   const body = JSON.parse(text, /[^.\d]\d{16}/.test(text) ? exactly : undefined);
-  if (!response.ok) throw new Refused(response.status, body.detail);
+  if (!response.ok) throw new Refused(response.status, body.detail ?? response.status);
   return body;
 }
 
@@ -63,4 +69,10 @@ export async function everyRun(query) {
     pages.push(await get("api/v1/runs", { ...query, after, limit: 10_000 }));
   const all = (field) => pages.flatMap((page) => page[field]);
   return { runs: all("runs"), columns: all("columns"), differing: [...new Set(all("differing"))] };
+}
+
+// For a question in the reader's own words, whose refusal is an answer.
+export function asRefusal(error) {
+  if (![404, 422].includes(error.status)) throw error;
+  return { runs: [], groups: [], columns: [], differing: [], refusal: error.message };
 }

@@ -1,18 +1,20 @@
 // The reader's choices. They live in the URL alone, so that a view can be reloaded, shared and gone back to.
 
-const current = () => new URLSearchParams(location.search);
+let current = new URLSearchParams(location.search);
 
-export const one = (name) => current().get(name);
+export const one = (name) => current.get(name);
 
-export const several = (name) => [...new Set(current().getAll(name))].filter(Boolean);
+export const all = (name) => current.getAll(name);
 
-export const wasMade = (name) => current().has(name);
+export const several = (name) => [...new Set(all(name))].filter(Boolean);
+
+export const wasMade = (name) => current.has(name);
 
 // What the page chose by itself. It goes into the URL with the reader's first choice, which may depend on it.
 export const defaults = {};
 
 export function urlWith(changes) {
-  const query = current();
+  const query = new URLSearchParams(current);
   for (const [name, value] of Object.entries(defaults)) if (value && !query.has(name)) query.set(name, value);
   for (const [name, values] of Object.entries(changes)) {
     query.delete(name);
@@ -22,22 +24,45 @@ export function urlWith(changes) {
 }
 
 export function choose(changes, { newEntry = false } = {}) {
-  history[newEntry ? "pushState" : "replaceState"](null, "", urlWith(changes));
+  current = new URLSearchParams(urlWith(changes));
+  try {
+    history[newEntry ? "pushState" : "replaceState"](null, "", `?${current}`);
+  } catch {
+    // A frame without an address refuses, and so does a browser after many quick changes.
+  }
   dispatchEvent(new Event("choice"));
 }
+
+addEventListener("popstate", () => {
+  current = new URLSearchParams(location.search);
+  dispatchEvent(new Event("choice"));
+});
+
+// Makes a link's plain click a choice, with no new load. `changesOf` gives what it changes.
+export function follow(link, changesOf) {
+  link.href = urlWith(changesOf());
+  for (const type of ["pointerdown", "focus"])
+    link.addEventListener(type, () => (link.href = urlWith(changesOf())));
+  link.addEventListener("click", (event) => {
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    choose(changesOf(), { newEntry: true });
+  });
+  return link;
+}
+
+// The changes that show just these runs.
+export const onlyRuns = (names) => ({ run: names, group: null, hide: null, zoom: null, y: null, at: null });
 
 export const toggled = (values, value, isOn) => [
   ...values.filter((each) => each !== value),
   ...(isOn ? [value] : []),
 ];
 
-export function onChange(listener) {
-  addEventListener("choice", listener);
-  addEventListener("popstate", listener);
-}
+export const onChange = (listener) => addEventListener("choice", listener);
 
-// Ties a form control to the parameter that has its id.
-export function bind(control) {
+// Ties a form control to the parameter that has its id. A change to it also makes the `changes`.
+export function bind(control, changes = {}) {
   const isBox = control.type === "checkbox";
   const none = control.type === "range" ? "0" : "";
   const show = () => {
@@ -46,7 +71,7 @@ export function bind(control) {
   };
   control.addEventListener("input", () => {
     const value = isBox ? (control.checked ? "1" : none) : control.value;
-    choose({ [control.id]: value === none ? null : value });
+    choose({ ...changes, [control.id]: value === none ? null : value });
   });
   onChange(show);
   show();

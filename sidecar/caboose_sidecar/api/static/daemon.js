@@ -1,14 +1,11 @@
 // Asks for `/status`, and says when what the page shows is old.
 
 import { get, Refused } from "./api.js";
-import { byId, html, keyed, setText } from "./dom.js";
+import { byId, html, keyed, say, setText } from "./dom.js";
 import { count } from "./format.js";
-import { firstFailure, forgetFailures } from "./loader.js";
-import { listAlerts } from "./one-run.js";
 
 const POLL_MS = 2000;
 const OLD_MS = 2500; // for which a question has gone unanswered
-const HOST_ALERT_SECONDS = 3600;
 const READINGS = [
   ["cpu/percent", (value) => `CPU ${value.toFixed(0)}%`],
   ["ram/used_gib", (value) => `RAM ${value.toFixed(1)} GiB`],
@@ -18,19 +15,33 @@ const READINGS = [
 ];
 
 let answeredAt = new Date();
+let outage = null; // why the status is not current
+let troubles = {};
 
-function showOutage(cause) {
-  byId("outage").hidden = !cause;
-  document.body.classList.toggle("old", Boolean(cause));
-  if (cause)
-    setText(
-      byId("outage"),
-      `${cause}. What is shown is old, from ${answeredAt.toLocaleTimeString()}. Trying again…`,
-    );
+function causeOf(error) {
+  if (!(error instanceof Refused)) return "The daemon is unreachable";
+  return `${error.status ? "The daemon" : "A proxy"} answers: ${error.message}`;
 }
 
-const causeOf = (error) =>
-  error && (error instanceof Refused ? `The daemon answers: ${error.message}` : "The daemon is unreachable");
+function showBanner() {
+  const partial = troubles.error ? causeOf(troubles.error) : troubles.isOld && "The daemon is slow";
+  const text = outage
+    ? `${outage}. What is shown is old, from ${answeredAt.toLocaleTimeString()}. Trying again…`
+    : partial && `${partial}. Some of what is shown is old or missing. Trying again…`;
+  say(byId("outage"), text);
+  document.body.classList.toggle("old", Boolean(outage));
+}
+
+function showOutage(cause) {
+  outage = cause;
+  showBanner();
+}
+
+// Those of the other answers.
+export function showTroubles(found) {
+  troubles = found;
+  showBanner();
+}
 
 function showIndexing(indexing) {
   byId("indexing").hidden = !indexing;
@@ -44,7 +55,7 @@ function showIndexing(indexing) {
   byId("indexing").querySelector("progress").value = share;
 }
 
-function show({ hardware, daemon, alerts }) {
+function show({ hardware, daemon }) {
   const readings = READINGS.flatMap(([tag, form]) => {
     const value = hardware.readings[`hardware/${tag}`]?.value;
     return Number.isFinite(value) ? [form(value)] : [];
@@ -54,10 +65,6 @@ function show({ hardware, daemon, alerts }) {
   if (daemon.tensorboard) byId("tensorboard").href = daemon.tensorboard;
   keyed(byId("problems"), daemon.problems, (problem) => html("li", { class: "banner" }, problem));
   showIndexing(daemon.indexing);
-  const ofHosts = alerts.filter(
-    ({ run, time }) => run === null && Date.now() / 1000 - time < HOST_ALERT_SECONDS,
-  );
-  listAlerts(byId("host-alerts"), ofHosts.slice(0, 3));
 }
 
 // Never returns. A hidden page asks nothing, and so keeps no daemon alive.
@@ -70,9 +77,7 @@ export async function follow(onStatus) {
       const watchdog = setTimeout(() => showOutage("The daemon does not answer"), OLD_MS);
       try {
         const status = await get("status", {}, { "Caboose-Page": "visible" });
-        const failure = firstFailure();
-        forgetFailures();
-        showOutage(failure instanceof Refused && causeOf(failure));
+        showOutage(null);
         answeredAt = new Date();
         show(status);
         onStatus(status);

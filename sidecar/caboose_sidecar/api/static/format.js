@@ -2,6 +2,12 @@
 
 export const count = (value) => value.toLocaleString("en-US");
 
+export const counted = (value, thing) => `${count(value)} ${thing}${value === 1 ? "" : "s"}`;
+
+export const percent = (share) => `${number(100 * share, share < 0.1 ? 2 : 3)}%`;
+
+export const naturally = new Intl.Collator("en", { numeric: true }).compare;
+
 export function number(value, digits = 5) {
   if (!Number.isFinite(value) || value === 0) return String(value);
   const size = Math.abs(value);
@@ -11,6 +17,15 @@ export function number(value, digits = 5) {
       .replace(/\.?0+e/, "e")
       .replace("+", "");
   return String(Number(value.toPrecision(digits)));
+}
+
+const compact = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 17 });
+
+// For an axis, so never rounded.
+export function label(value) {
+  const size = Math.abs(value);
+  if (size >= 1e15 || (size && size < 1e-3)) return value.toExponential().replace("+", "");
+  return compact.format(value + 0);
 }
 
 export const ago = (time) => `${duration(Math.max(Math.round(Date.now() / 1000 - time), 1))} ago`;
@@ -26,3 +41,6 @@ export function duration(seconds) {
 
 // With all its digits.
 export const setting = (value) => (typeof value === "string" ? value : (JSON.stringify(value) ?? ""));
+
+export const shortSetting = (value) =>
+  typeof value === "number" && !Number.isInteger(value) ? number(value, 7) : setting(value);

@@ -1,21 +1,30 @@
-// Keeps one answer up to date, and tells the page when an answer has come or failed.
+// Keeps one answer up to date, and tells the page when an answer has come, has failed or is old.
 
 const REST_PER_WORK = 4;
+const LONGEST_REST_MS = 30_000;
+const OLD_MS = 6000; // for which news has gone without its answer
 
 export const loaders = new EventTarget();
-const failing = new Set();
-export const firstFailure = () => [...failing][0]?.error;
-export const forgetFailures = () => failing.clear();
+let troubles = {};
+
+// Of the answers that were wanted since the last call: an `error`, and whether one `isOld`.
+export function takeTroubles() {
+  const taken = troubles;
+  troubles = {};
+  return taken;
+}
 
 export class Loader {
   value = null;
-  error = null;
+  #error = null;
   #load;
   #leastRest;
   #question;
   #news;
   #loading = null;
   #restUntil = 0;
+  #lastWork = 0;
+  #behindSince = null;
 
   // `load(question, isWanted)` gives the value.
   constructor(load, leastRestMs = 0) {
@@ -24,16 +33,23 @@ export class Loader {
   }
 
   kept(question) {
+    this.#behindSince = null;
     return JSON.stringify(question) === this.#question ? this.value : null;
   }
 
   // Another question drops the value at once, so that one run's answer never stands under another's name.
   // News asks the same question again, after a rest.
   want(question, news = null) {
-    const key = JSON.stringify(question);
-    if (key !== this.#question) [this.#question, this.value] = [key, null];
-    else if (this.#loading || news === this.#news || performance.now() < this.#restUntil) return this.value;
-    this.#fetch(question, news);
+    const [key, now] = [JSON.stringify(question), performance.now()];
+    if (key !== this.#question) {
+      [this.#question, this.value, this.#error, this.#behindSince] = [key, null, null, null];
+      this.#fetch(question, news);
+    } else if (news !== this.#news) {
+      this.#behindSince ??= now;
+      troubles.error ??= this.#error;
+      troubles.isOld ||= this.value !== null && now - this.#behindSince > OLD_MS + this.#leastRest;
+      if (!this.#loading && now >= this.#restUntil) this.#fetch(question, news);
+    }
     return this.value;
   }
 
@@ -42,18 +58,15 @@ export class Loader {
     const isWanted = () => this.#loading === turn;
     const [outcome] = await Promise.allSettled([this.#load(question, isWanted)]);
     if (!isWanted()) return;
-    const rest = Math.max(REST_PER_WORK * (performance.now() - began), this.#leastRest);
-    this.#loading = null;
+    const now = performance.now();
+    [this.#loading, this.#error] = [null, outcome.reason];
     if (outcome.status === "fulfilled") {
-      [this.value, this.#news, this.#restUntil] = [
-        outcome.value,
-        news,
-        performance.now() + Math.min(rest, 30_000),
-      ];
-      failing.delete(this);
+      // One slow answer tells of a pause of the daemon's. Only two in a row tell of a costly question.
+      const rest = Math.min(REST_PER_WORK * Math.min(now - began, this.#lastWork), LONGEST_REST_MS);
+      [this.value, this.#news, this.#behindSince, this.#lastWork] = [outcome.value, news, null, now - began];
+      this.#restUntil = now + Math.max(rest, this.#leastRest);
     } else {
-      [this.error, this.#news, this.#restUntil] = [outcome.reason, Symbol(), performance.now() + 1000];
-      failing.add(this);
+      [this.#news, this.#restUntil] = [Symbol(), now + 1000];
     }
     loaders.dispatchEvent(new Event("answer"));
   }
