@@ -81,7 +81,7 @@ def test_tags_are_listed_by_kind(daemon):
 
 
 def test_the_hosts_hardware_can_be_queried_as_a_run(shared_lab, daemon):
-    (host,) = eventually(lambda: list(shared_lab.logdir.glob("_hardware/*")))
+    (host,) = eventually(lambda: list(shared_lab.logdir.glob("_hardware/[!_.]*")))
     assert eventually(lambda: daemon.scalars(f"_hardware/{host.name}", "hardware/ram/used_gib"))[0][1] > 0
 
 
@@ -114,7 +114,7 @@ def test_the_openapi_document_types_every_route(daemon):
     assert "application/json" not in routes.pop("/metrics")["responses"]["200"]["content"]
     assert list(routes.pop("/api/v1/image")["responses"]["200"]["content"]) == ["image/*"]
     assert list(routes.pop("/api/v1/sound")["responses"]["200"]["content"]) == ["audio/*"]
-    for path in ("/api/v1/images", "/api/v1/histograms", "/api/v1/audio"):  # this daemon has none to compare
+    for path in ("/api/v1/images", "/api/v1/histograms", "/api/v1/audio", "/api/v1/profile"):  # it has none
         assert "$ref" in routes.pop(path)["responses"]["200"]["content"]["application/json"]["schema"]
     assert set(routes) == {
         *("/healthz", "/readyz", "/status"),
