@@ -56,12 +56,12 @@ class LossCurve:
         self._wanders = wanders
         self._points: deque[Point] = deque(maxlen=WINDOW)
         self._count, self._review_at, self._wrong_at = 0, LEVEL_POINTS, 0
-        self._first = self._first_rise = self._best = self._usual = self._level = self._scale = math.inf
-        self._margin = self._lone_limit = self._lost_limit = self._leap_limit = math.inf
-        self._last_usual: Point = (0, math.nan)
+        self._first = self._first_rise = self._level = self._best = math.inf
+        self._scale = self._margin = math.inf  # what training has gained, and the least height of a leap
+        self._usual = self._lone_limit = self._lost_limit = self._leap_limit = math.inf
+        self._last_usual: Point = (0, math.nan)  # the last point that was about as low as the best level
         self._leap: tuple[Point, Point] | None = None  # its ends, for as long as the loss stays up
-        self._since_leap = 0
-        self.points_up = 0  # in a row, at the height of a divergence
+        self._since_leap = self.points_up = 0  # points in a row; the second at the height of a divergence
 
     def feed(self, steps: list[int], values: list[float]) -> Iterator[Change]:
         start = 0
@@ -70,9 +70,8 @@ class LossCurve:
             points = list(zip(steps[part], values[part], strict=True))
             is_calm = max(values[part]) <= min(self._level + self._margin, self._lost_limit)
             if is_calm and not (self._leap or self.points_up):
-                self._last_usual = next(
-                    (p for p in reversed(points) if p[1] <= self._usual), self._last_usual
-                )
+                usual = (each for each in reversed(points) if each[1] <= self._usual)
+                self._last_usual = next(usual, self._last_usual)
                 self._points.extend(points)
                 self._count += len(points)
             else:
@@ -100,8 +99,7 @@ class LossCurve:
         self.points_up = self.points_up + 1 if is_up else 0
         if self.points_up >= _DIVERGED_POINTS:
             self._wrong_at = self._count
-            if self.points_up > _DIVERGED_POINTS:
-                return None
+        if self.points_up == _DIVERGED_POINTS:
             is_sudden = self._leap and self._since_leap >= _DIVERGED_POINTS
             low, high = self._leap if self._leap and is_sudden else (self._last_usual, self._last_usual)
             words = f"rose from {low[1]:.4g} at step {low[0]} to {value:.4g} at step {step}"
@@ -120,9 +118,9 @@ class LossCurve:
         if self._count == LEVEL_POINTS:
             self._first, self._last_usual = median(values[:5]), min(self._points, key=itemgetter(1))
             self._first_rise = steps_up[-1]
+        gain = self._first - self._level
         if self._level <= self._best:
-            self._best, self._usual, gain = self._level, self._level + spread, self._first - self._level
-            has_fallen = gain > 2 * spread
+            self._best, self._usual, has_fallen = self._level, self._level + spread, gain > 2 * spread
             self._scale = min(gain, hundredfold) if has_fallen else hundredfold / 100
             # Early on, a slight fall or one from zero is no sign that this loss is meant to stay down.
             stays_down = has_fallen and (self._count > 512 or gain / 5 < abs(self._first) < 5 * gain)
@@ -133,7 +131,7 @@ class LossCurve:
         # The running mean of an epoch grows smooth, and is as noisy as at first when the next one begins.
         lost_noise = min(8 * (self._first_rise - steps_up[-1]), abs(self._level))
         self._margin = max(4 * steps_up[len(steps_up) * 19 // 20], self._scale / 8, lost_noise)
-        self._lone_limit = max(self._level + 20 * steps_up[-1], min(self._first, 100 * hundredfold))
+        self._lone_limit = self._level + max(20 * steps_up[-1], min(2 * gain, 100 * hundredfold))
 
 
 class LossChanges:
@@ -179,12 +177,10 @@ class LossChanges:
         ]
         if not parts:
             return
-        times, steps, values = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
-        if len(parts) > 1:
-            order = np.lexsort((steps, times))
-            steps, values = steps[order], values[order]
-        is_finite = np.isfinite(values)  # a NaN has its own rule
-        steps, values = steps[is_finite], values[is_finite]
+        times, steps, values = map(np.concatenate, zip(*parts, strict=True))
+        order = np.lexsort((steps, times)) if len(parts) > 1 else np.arange(len(steps))
+        order = order[np.isfinite(values[order])]  # a NaN has its own rule
+        steps, values = steps[order], values[order]
         # Steps that begin again may be another fold, whose loss begins again too.
         restarts = (np.flatnonzero(steps[1:] < steps[:-1]) + 1).tolist()
         for start, end in zip([0, *restarts], [*restarts, len(steps)], strict=True) if len(steps) else ():

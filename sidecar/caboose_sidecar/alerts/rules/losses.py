@@ -123,6 +123,8 @@ def _finding(evidence: Evidence, rank: RankEvidence, alert: AlertReport) -> Find
         step = min(step, first.step) if first.is_gradual else step
     elif not suspects:
         advice += " Log loss components, grad_norm and lr to see what moves first."
+    if layer and not (first and first.step < step):
+        advice = "Look at that layer, and at what changes its weights."
     if alert.kind != SPIKE:
         advice += " Then resume from an earlier checkpoint."
     headline = (told[0] if told else alert.message) + ", and has not come back" * (alert.kind == DIVERGED)
@@ -143,7 +145,7 @@ def lasting(evidence: Evidence) -> Iterator[Finding]:
         list(curve.feed(points["step"].tolist(), points["value"].tolist()))
         if curve.points_up:
             yield _finding(evidence, rank, alert)
-    for rank, alert in _alerts(evidence, NON_FINITE):
+    for rank, alert in sorted(_alerts(evidence, NON_FINITE), key=lambda each: not is_loss(each[1].subject)):
         # Mixed precision makes a gradient's norm infinite now and then, and skips that step.
         if is_loss(alert.subject) or not np.isfinite(rank.points(alert.subject)["value"][-1:]).all():
             yield _finding(evidence, rank, alert)

@@ -29,6 +29,10 @@ FAULTS = {
         "a, b, ce = (math.nan,) * 3 if step >= 300 else (a, b, ce)",
         [("non_finite", 300, "ce_loss", None)],
     ),
+    "a layer's nan": (
+        "b = math.nan if step >= 290 else b; ce = math.nan if step >= 300 else ce",
+        [("non_finite", 300, "ce_loss", "blocks.1")],
+    ),
     "climb": ("kl += max(step - 400, 0) / 300; ce *= 3 if step == 450 else 1", None),
 }
 
