@@ -83,6 +83,7 @@ bench: .venv/.has-bench
 	$(BIN)/python benchmarks/study.py
 	$(BIN)/python benchmarks/parquet_export.py
 	$(BIN)/python benchmarks/attempts.py
+	$(BIN)/python benchmarks/account.py
 	$(BIN)/python benchmarks/page.py
 	$(BIN)/python benchmarks/profiler_cost.py
 	$(BIN)/python benchmarks/watch_cost.py

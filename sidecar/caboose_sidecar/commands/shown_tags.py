@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from caboose_sidecar.query.catalog import NotFound, RunView
 from caboose_sidecar.query.details import foremost
 from caboose_sidecar.query.matching import matching
-from caboose_sidecar.readings import DAEMON_TAGS, PACE_TAG
+from caboose_sidecar.readings import DAEMON_TAGS
 
 _MOST_METRICS = 40
 _MAIN_READINGS = (
-    PACE_TAG,
+    "pace/*",
     "hardware/cpu/percent",
     "hardware/ram/used_gib",
     "hardware/process/rss_gib",

@@ -16,6 +16,7 @@ LEAST_PAUSE_SECONDS = 1.0
 MOST_PAUSES = 32
 _MOST_MARKS = 64
 _LEAST_SPACING = 0.25
+_LATEST_TIME = 1e10  # so that no difference of times is infinite, which JSON cannot hold
 
 
 class Pause(NamedTuple):
@@ -88,6 +89,7 @@ class NewSteps:
             self._pieces["progress"].append(([p.time for p in progress], [p.step for p in progress]))
         for name, pieces in self._pieces.items():
             times, steps = map(np.concatenate, zip(*pieces, strict=True))
+            times = times.clip(0, _LATEST_TIME)
             order = times.argsort(kind="stable")
             counts.setdefault(name, StepTimes()).take(times[order], steps[order], self._evaluations)
         for each in counts.values():

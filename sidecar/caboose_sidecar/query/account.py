@@ -56,7 +56,7 @@ class Account:
     def __str__(self) -> str:
         rest = {name: each for name, each in self.seconds.items() if name != "training" and each >= 0.001}
         parts = ", ".join(f"{name} {spoken(rest[name])}" for name in sorted(rest, key=lambda n: -rest[n]))
-        text = f"Training took {self.goodput:.0%} of {spoken(sum(self.seconds.values()))}"
+        text = f"Training took {self.goodput:.0%} of {spoken(sum(self.seconds.values()))} in all"
         text += f" ({parts})." if parts else "."
         if self.restarts:
             cost = sum(each.seconds["down"] + each.seconds["starting"] for each in self.attempts[1:])
