@@ -95,16 +95,20 @@ def mean_curves(parts: WithParts, query: Annotated[CurvesQuery, Query()]) -> Cur
     return index.repairing(read)
 
 
+def tags_of(view: RunView, hidden_too: bool = False) -> object:
+    by_kind = {kind: view.tags(kind, hidden_too) for kind in KINDS_OF_SERIES}
+    scalars = by_kind["scalars"]
+    axes = matching.axes_of(scalars, view.history.about("axes"))
+    ranks, resumes = sorted(view.directories), view.history.resume_steps()
+    return Tags(*main_tags(scalars), ranks, axes, resumes, view.earlier_results(), **by_kind)
+
+
 @router.get("/tags", response_model=Tags, responses={404: {"model": NoSuch}})
 def tags(parts: WithParts, query: Annotated[TagsQuery, Query()]) -> object:
     """The tags of all of a run's ranks."""
 
     def read() -> object:
         with RunView(parts.index, query.run) as view:
-            by_kind = {kind: view.tags(kind, query.history == "all") for kind in KINDS_OF_SERIES}
-            scalars = by_kind["scalars"]
-            axes = matching.axes_of(scalars, view.history.about("axes"))
-            ranks, resumes = sorted(view.directories), view.history.resume_steps()
-            return Tags(*main_tags(scalars), ranks, axes, resumes, view.earlier_results(), **by_kind)
+            return tags_of(view, query.history == "all")
 
     return parts.index.repairing(read)

@@ -82,19 +82,19 @@ def attempts(parts: WithParts, query: Annotated[RunQuery, Query()]) -> Response:
     return _answer(parts, query.run, lambda view: timeline.timeline(view, parts.ingest.liveness()))
 
 
+def console_of(view: RunView, query: ConsoleQuery) -> Console:
+    printed = messages.printed(view, set())
+    rank = min((each.rank for each in printed), default=0) if query.rank is None else query.rank
+    found = [
+        ConsoleLine(each.attempt, each.rank, text)
+        for each in printed
+        if rank in ("all", each.rank)
+        for text in each.text.removesuffix("\n").split("\n")
+    ]
+    return Console(found[max(len(found) - query.last, 0) :], len(found))
+
+
 @router.get("/console", response_model=Console)
 def console(parts: WithParts, query: Annotated[ConsoleQuery, Query()]) -> Response:
     """The end of what all attempts have printed and logged, with a line that is still being written."""
-
-    def answer(view: RunView) -> Console:
-        printed = messages.printed(view, set())
-        rank = min((each.rank for each in printed), default=0) if query.rank is None else query.rank
-        found = [
-            ConsoleLine(each.attempt, each.rank, text)
-            for each in printed
-            if rank in ("all", each.rank)
-            for text in each.text.removesuffix("\n").split("\n")
-        ]
-        return Console(found[max(len(found) - query.last, 0) :], len(found))
-
-    return _answer(parts, query.run, answer)
+    return _answer(parts, query.run, lambda view: console_of(view, query))
