@@ -6,16 +6,16 @@
 # `caboose` must be on the PATH, and the log directory on a file system that the nodes share.
 #
 #SBATCH --job-name=train
-# SIGTERM to the tasks a minute before the time limit, so that trainers can save and daemons drain.
-# At the limit srun may get it too, and would kill them at once.
+# SIGTERM to the tasks a minute before the time limit, so that trainers can save.
 #SBATCH --signal=TERM@60
 
 set -u
 : "${1:?give the training command, as in: sbatch train.sbatch python train.py}"
 
 export CABOOSE_LOGDIR=${CABOOSE_LOGDIR:-$PWD/runs}
-# A requeued job keeps its id, and so continues its run.
-export CABOOSE_RUN=${CABOOSE_RUN:-$SLURM_JOB_NAME-$SLURM_JOB_ID}
+# A requeued job keeps its id, and so continues its run. Each task of an array has a run of its own.
+name=${CABOOSE_RUN:-$SLURM_JOB_NAME-${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}}
+export CABOOSE_RUN=$name${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
 # On each node's own disk, and apart from other jobs' daemons, which see other GPUs.
 scratch=/var/tmp/caboose-$UID/slurm-$SLURM_JOB_ID
 export CABOOSE_SPOOL=$scratch/spool CABOOSE_CACHE_DIR=$scratch/cache CABOOSE_RUNTIME_DIR=$scratch/run
@@ -37,10 +37,16 @@ serve() {
   (umask 077 && mkdir -p "$1")
   caboose serve &
   local daemon=$!
-  while read -r || (($? > 128)); do :; done
+  while read -r -t 1 || (($? > 128)); do
+    # A daemon leaves soon after SLURM's SIGTERM, and trainers may go on for much longer.
+    if ! kill -0 "$daemon" 2>/dev/null && { wait "$daemon" || (($? > 128)); }; then
+      caboose serve &
+      daemon=$!
+    fi
+  done
   kill "$daemon" 2>/dev/null
   until wait; do :; done
-  # After a signal, a trainer may have gone on for longer than the daemon drained.
+  # The last daemon may have left before the trainers did.
   caboose sync && rm -rf "$CABOOSE_CACHE_DIR" "$CABOOSE_RUNTIME_DIR" &&
     find "$1" -depth -type d -empty -delete
 }
