@@ -53,6 +53,6 @@ def rdma_port(root, device, state="4: ACTIVE"):
 
 def seeing(root):
     """The start of a command that has these drivers' files, in a mount namespace of its own."""
-    (root / "sys/devices").mkdir(exist_ok=True)
-    script = 'for each in class devices; do mount --bind "$0/sys/$each" /sys/$each || exit; done; exec "$@"'
+    trees = [name for name in ("sys/class", "sys/devices", "proc/pressure") if (root / name).exists()]
+    script = "".join(f'mount --bind "$0/{name}" /{name} && ' for name in trees) + 'exec "$@"'
     return [program("unshare"), "--mount", "--propagation=private", "sh", "-c", script, root]

@@ -35,14 +35,15 @@ def _of_rank(rank: RankEvidence) -> Iterator[Finding]:
         name = f"GPU {gpu} of {rank.name}"
         for reading, (cause, advice) in _THROTTLES.items():
             if (high := _high_since(rank.recent(reading.on_gpu(gpu)), 50)) is not None:
-                share, heat = (
-                    high["value"].mean() / 100,
-                    rank.mean(Reading.GPU_TEMPERATURE, high["time"][0], gpu),
-                )
+                share, since = high["value"].mean() / 100, high["time"][0]
+                heat = rank.mean(Reading.GPU_TEMPERATURE, since, gpu)
+                clock = rank.mean(Reading.GPU_SM_CLOCK, since, gpu)
                 message = sentences(
-                    f"{name} is slowed by {cause} {share:.0%} of the time", heat and f"It is at {heat:.0f} °C"
+                    f"{name} is slowed by {cause} {share:.0%} of the time",
+                    heat and f"It is at {heat:.0f} °C",
+                    clock and f"Its clock is at {clock:,.0f} MHz",
                 )
-                figures = {"line": line, "gpu": gpu, "share": float(share), "celsius": heat}
+                figures = {"line": line, "gpu": gpu, "share": float(share), "celsius": heat, "mhz": clock}
                 yield Finding("gpu_throttled", rank.rank, int(high["step"][0]), message, figures, advice)
                 break
         if (high := _high_since(rank.recent(Reading.GPU_BUSY_PROCESSES.on_gpu(gpu)), 1.5)) is not None:

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 
 from caboose_sidecar.alerts.evidence import shares
+from caboose_sidecar.alerts.evidence.hardware_changes import hardware_changes
 from caboose_sidecar.alerts.evidence.launch import Evidence, RankEvidence
 from caboose_sidecar.alerts.evidence.shares import share_of
-from caboose_sidecar.alerts.finding import Finding, RuledOut, at_line, sentences
+from caboose_sidecar.alerts.finding import Finding, RuledOut, at_line, listed, sentences
 from caboose_sidecar.alerts.rules import slow_gpus, slowdown, stragglers
 from caboose_sidecar.alerts.rules.slow_causes import slow_causes
 from caboose_sidecar.alerts.step_timer import Pause
 
 _MOST_OF_THE_EXCESS = 0.6
 _PROFILES_BEFORE = 30
+_MOST_READINGS_CITED = 5
 
 
 class _Change:
@@ -78,6 +81,11 @@ def findings(evidence: Evidence) -> Iterator[Finding | RuledOut]:
         is_explained = any(each.step == change.found.step for each in causes)
         if not (is_explained or any((each.step or 0) >= earlier for each in others)):
             causes.append(change.finding())
+        worsened = hardware_changes(evidence, change.rank, change.found.time)
+        if cited := list(islice(worsened, _MOST_READINGS_CITED)):
+            for each in (each for each in causes if each.step == change.found.step):
+                each.message += "\n" + sentences(f"At the same time, {listed(cited)}")
+                each.evidence["hardware"] = cited
     yield from sorted(causes, key=lambda each: -each.evidence["share"])
     if lead and evidence.shows_speed:
         # Code of any name can load or evaluate, so the time that no name explains counts for every cause.
