@@ -228,11 +228,12 @@ class Recorder:
         step: object,
         level: object,
         caption: object = None,
+        when: object = None,
         **options: object,
     ) -> None:
         if self.tags.admit(tag):
             text = "" if caption is None else to_text(start_of(caption, self.limits.text.value))
-            position = self._position([tag], step, level)
+            position = self._position([tag], step, level, when)
             self._media.send(kind, tag, value, self._within_text_limit(tag, text), position, **options)
 
     def describe(self, key: str, values: object) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import os
 import tempfile
 import time
@@ -15,6 +16,7 @@ import numpy
 from msgspec import structs
 from tensorboard.compat.proto.event_pb2 import Event
 from torch.utils import tensorboard as torch_board
+from torch.utils.tensorboard._utils import convert_to_HWC
 
 from caboose._config.settings import Settings, resolve_settings
 from caboose._lifecycle.outcome import outcome_of
@@ -23,7 +25,9 @@ from caboose._run import Run
 from caboose._shared import places
 from caboose._shared.guard import reraise_if_from_signal_handler, warn_once
 from caboose._shared.limits import Reason
-from caboose._shared.media.base import as_array
+from caboose._shared.media.base import Fields, Media, Source, as_array, is_real_gpu_tensor
+from caboose._shared.media.histogram import Histogram
+from caboose._shared.media.image import Image, fields_of
 from caboose._shared.numbers import to_step
 from caboose._shared.records import Level, Role
 from caboose._shared.redaction import redact
@@ -38,6 +42,7 @@ __all__ = ["SummaryWriter"]
 _FLUSH_SECONDS = 3.0
 _FLUSH_SHARE = 0.005
 _CLOSE_SECONDS = 5.0
+_GRID_COLUMNS = 8
 _FIXED_TAGS = ("_hparams_/", "custom_scalars__")  # TensorBoard looks for these by name
 
 
@@ -75,6 +80,31 @@ def _whole(step: Any) -> int | None:
     return None if step is None else int(step)
 
 
+class _TorchImage(Image, tag="image"):
+    """Laid out and scaled as torch's writer does it."""
+
+    @classmethod
+    def take(cls, value: Any, most_bytes: int, **options: Any) -> Source | Fields:
+        def to_fields(array: Any) -> Fields:
+            pixels = convert_to_HWC(array, options["axes"])  # type: ignore[no-untyped-call]
+            if pixels.dtype != "u1":
+                pixels = numpy.nan_to_num(pixels.astype("f4") * 255).clip(0, 255).astype("u1")
+            return fields_of(False, pixels)
+
+        return Source(value, to_fields)
+
+
+def _is_plain_image(shape: tuple[int, ...], axes: str, most_bytes: int) -> bool:
+    """Torch's own code names what is wrong with another, or compresses it so that it may fit a record."""
+    sizes = dict(zip(axes.upper(), shape, strict=False))
+    if not (len(shape) == len(axes) and "".join(sorted(sizes)) in ("HW", "CHW", "CHNW")):
+        return False
+    count, channels = sizes.get("N", 1), sizes.get("C", 1)
+    tiles = count if count <= _GRID_COLUMNS else math.ceil(count / _GRID_COLUMNS) * _GRID_COLUMNS
+    fits = 0 < tiles * sizes["H"] * sizes["W"] * max(channels, 3) < most_bytes
+    return fits and channels in ((1, 3) if "N" in sizes else (1, 3, 4))
+
+
 class _FileWriter(torch_board.FileWriter):
     """Where torch's own methods hand over what they have built."""
 
@@ -110,6 +140,13 @@ class _FileWriter(torch_board.FileWriter):
             self.run.log({tag: value}, step)
         elif self.run._enabled:
             self.run._recorder.log("", {tag: value}, step, Level.BATCH, walltime)
+
+    def add_media(
+        self, kind: type[Media], tag: str, value: Any, step: int | None, when: float | None, **options: object
+    ) -> None:
+        if self.run._enabled:
+            tag = self.prefix + to_text(tag)
+            self.run._recorder.media(kind, tag, value, _whole(step), Level.BATCH, None, when, **options)
 
     def add_event(self, event: Any, step: int | None = None, walltime: float | None = None) -> None:
         step = (event.step or None) if step is None else _whole(step)
@@ -275,12 +312,38 @@ class SummaryWriter(torch_board.SummaryWriter):
         walltime: float | None = None,
         max_bins: int | None = None,
     ) -> None:
-        try:
-            super().add_histogram(tag, values, global_step, bins, walltime, max_bins)
-        except ValueError:  # torch finds no bins for NaNs, which are to raise an alert
-            if numpy.isfinite(numbers := as_array(values)).all():
-                raise
-            self.run.log_histogram(f"{self._get_file_writer().prefix}{tag}", numbers, _whole(global_step))
+        if not (is_real_gpu_tensor(values) and isinstance(bins, str)):
+            try:
+                super().add_histogram(tag, values, global_step, bins, walltime, max_bins)
+                return
+            except ValueError:  # torch finds no bins for NaNs, which are to raise an alert
+                if numpy.isfinite(values := as_array(values)).all():
+                    raise
+        self._get_file_writer().add_media(Histogram, tag, values, global_step, walltime)
+
+    def add_image(
+        self,
+        tag: str,
+        img_tensor: Any,
+        global_step: int | None = None,
+        walltime: float | None = None,
+        dataformats: str = "CHW",
+    ) -> None:
+        if _is_plain_image(numpy.shape(img_tensor), dataformats, self.run._recorder.limits.record.value):
+            writer = self._get_file_writer()
+            writer.add_media(_TorchImage, tag, img_tensor, global_step, walltime, axes=dataformats)
+        else:
+            super().add_image(tag, img_tensor, global_step, walltime, dataformats)
+
+    def add_images(
+        self,
+        tag: str,
+        img_tensor: Any,
+        global_step: int | None = None,
+        walltime: float | None = None,
+        dataformats: str = "NCHW",
+    ) -> None:
+        self.add_image(tag, img_tensor, global_step, walltime, dataformats)
 
     def add_hparams(
         self,

@@ -9,6 +9,7 @@ import urllib.request
 import wave
 
 import numpy as np
+import PIL.Image
 import pytest
 import torch
 from matplotlib.figure import Figure
@@ -18,6 +19,7 @@ from torch.utils import tensorboard as torch_board
 
 from caboose.integrations.tensorboard import SummaryWriter, _FileWriter
 from support.lab import LAUNCHER_VARIABLES, PATIENCE, eventually
+from support.stand_in_gpu import Device
 from support.tensorboard_readers import each_reader
 
 pytestmark = pytest.mark.framework
@@ -46,6 +48,12 @@ CALLS = {
     "add_histogram": lambda w: w.add_histogram("h", NUMBERS, 2),
     "add_histogram_raw": lambda w: w.add_histogram_raw("raw", 0, 1, 3, 1.5, 1.07, [0.5, 1], [2, 1], 2),
     "add_image": lambda w: w.add_image("i", IMAGES[0], 3),
+    "other images": lambda w: [
+        w.add_image("bright", IMAGES[0] * 3 - 1, 3),
+        w.add_image("grey", (IMAGES[0, 0] * 200).byte().numpy(), 3, dataformats="WH"),
+        w.add_images("two rows", IMAGES.reshape(12, 8, 4, 1), 3, dataformats="NHWC"),
+        w.add_images("over the limit until compressed", torch.zeros(8, 1, 900, 900, dtype=torch.uint8), 3),
+    ],
     "add_images": lambda w: w.add_images("many", IMAGES, 3),
     "add_image_with_boxes": lambda w: w.add_image_with_boxes(
         "boxes", IMAGES[0], torch.tensor([[1, 1, 5, 5]]), 3
@@ -79,6 +87,9 @@ def contents(directory):
             ]
             for value in event.summary.value:
                 is_text = value.metadata.plugin_data.plugin_name == "text"
+                if value.HasField("image"):
+                    picture = PIL.Image.open(io.BytesIO(value.image.encoded_image_string))
+                    value.image.encoded_image_string = picture.tobytes()
                 if not value.tag.startswith(("hardware/", "pace/", "alerts/")):
                     shown.append((value.tag, list(value.tensor.string_val)) if is_text else value)
             for each in shown:
@@ -140,6 +151,20 @@ def test_a_call_writes_what_torchs_writes(place, tmp_path, daemon, call):
     assert writer.run.flush(PATIENCE)
     assert contents(place) == contents(tmp_path) != {}
     assert (daemon.run(place.name)["state"], daemon.run(place.name)["dropped"]) == ("finished", {})
+
+
+def test_images_and_histograms_wait_for_no_gpu_and_tensorboard_gets_each_image(place, daemon, monkeypatch):
+    gpu = Device(monkeypatch.setattr)
+    with SummaryWriter(place) as writer:
+        writer.add_image("i", gpu.tensor(IMAGES[0].tolist()), 1, walltime=5)
+        writer.add_images("i", gpu.tensor(IMAGES.tolist()), 1, walltime=6)
+        writer.add_histogram("h", gpu.tensor(NUMBERS.tolist()), 1)
+        assert gpu.queued and not writer.run.flush(0)
+        gpu.run()
+        assert writer.run.flush(PATIENCE)
+    images = daemon.get("/api/v1/images", run=place.name, tag="i")
+    assert ([each["width"] for each in images["values"]], images["times"]) == ([8, 16], [5, 6])
+    assert [value.tag for _, value in contents(place)["."]] == ["h", "i", "i/image/2"]
 
 
 def test_all_three_readers_read_past_every_kind(place):

@@ -35,7 +35,7 @@ class Image(Media, tag="image"):
         shape = base.shape_of(value)
         channels_first = _has_channels_first(shape, is_a(value, "torch", "Tensor"))
         _check_size(shape, most_bytes)
-        return Source(value, partial(_fields, channels_first))
+        return Source(value, partial(fields_of, channels_first))
 
     def plain(self) -> Fields:
         return {"pixels": self.content, "caption": self.caption, "width": self.width, "height": self.height}
@@ -79,7 +79,7 @@ def _has_channels_first(shape: tuple[int, ...], is_tensor: bool) -> bool:
     raise ValueError(f"its shape {shape} is none of HW, HWC and CHW with 1, 3 or 4 channels")
 
 
-def _fields(channels_first: bool, array: Any) -> Fields:
+def fields_of(channels_first: bool, array: Any) -> Fields:
     pixels = array.transpose(1, 2, 0) if channels_first else base.numpy().atleast_3d(array)
     if pixels.dtype != "u1":
         black, white = _black_and_white(pixels)
