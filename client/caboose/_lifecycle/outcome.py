@@ -45,7 +45,9 @@ def cause_of(error: BaseException) -> BaseException:
 
 def without_status(outcome: Outcome, suspected: Outcome | None) -> Outcome:
     """For a run whose process exits with a status that cannot be learnt."""
-    return suspected or (outcome[0], outcome[1] or "the program exited, and its status is unknown")
+    if outcome == ("finished", None):
+        outcome = "unknown", "the program exited, and its status is unknown"
+    return suspected or outcome
 
 
 def error_id(error: BaseException) -> str:

@@ -32,7 +32,7 @@ ENDINGS = {
     CLOSED_DURING_AN_ERROR.format(1): (1, "failed", "ZeroDivisionError"),
     CLOSED_DURING_AN_ERROR.format(0): (0, "finished", None),
     "caboose.current().close(60, state='killed', reason='why'); sys.exit(1)": (1, "killed", "why"),
-    "sys.executable = '/nowhere'; sys.exit(0)": (0, "finished", "status is unknown"),
+    "sys.executable = '/nowhere'; sys.exit(0)": (0, "unknown", "status is unknown"),
     "try: raise KeyboardInterrupt\nexcept BaseException: sys.exit(130)": (130, "interrupted", "status 130"),
     "import threading; threading.Thread(target=sys.exit, args=[1]).start()": (0, "finished", None),
     CLICK_EXIT: (0, "finished", None),
