@@ -33,8 +33,8 @@ class LaunchReport:
     resume_step: int | None
     starts_over: bool
     commit: str | None
-    resumed_at: int | None  # its `resume_step`, or else its first step
-    is_guess: bool  # it has not said whether it resumes
+    resumed_at: int | None  # its `resume_step`, or else the step that its points follow
+    is_guess: bool  # neither it nor its framework has said whether it resumes
     has_trained: bool
     parent: runs.ParentReport | None
     config: dict[str, Any]
@@ -69,7 +69,7 @@ def launch_report(history: History, attempt: Attempt, liveness: Liveness) -> Lau
         starts_over=attempt.starts_over,
         commit=git.get("commit") if isinstance(git, dict) else None,
         resumed_at=attempt.resumed_at,
-        is_guess=not attempt.is_declared,
+        is_guess=attempt.is_guess,
         has_trained=attempt.has_trained,
         parent=runs.parent_report(attempt.parent),
         config=launch.config,

@@ -1,4 +1,4 @@
-"""Attempts hide what they redo. Helpers hide nothing."""
+"""Attempts hide what they redo. Workers hide nothing."""
 
 import signal
 

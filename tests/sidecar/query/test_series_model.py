@@ -37,7 +37,7 @@ def test_overlapping_pieces_merge_to_a_stable_sort(places):
 
 
 batches = st.tuples(st.sampled_from([1, 2, 3, 3 | COUNTED]), st.lists(steps, min_size=1, max_size=5))
-attempts = st.tuples(st.sampled_from(["helper", None]) | st.integers(0, 15), st.lists(batches, max_size=4))
+attempts = st.tuples(st.sampled_from(["worker", None]) | st.integers(0, 15), st.lists(batches, max_size=4))
 selections = st.fixed_dictionaries(
     {},
     optional={
@@ -55,7 +55,7 @@ def test_attempts_in_any_order_of_arrival_give_the_models_series(new_store, atte
     store, clock, selection = new_store(), itertools.count(1), Selection(**chosen)
     visible, writes = [], []
     for number, (resume, batches) in enumerate(attempts, 1):
-        origin = Origin(number, next(clock) * 10**9, Role.WORKER if resume == "helper" else 0)
+        origin = Origin(number, next(clock) * 10**9, Role.WORKER if resume == "worker" else 0)
         resume_step = resume if isinstance(resume, int) else None
         events = [
             store.record(Hello("host", 1, 1, resume_step, resume=True, time=origin.opened / 1e9), origin)
@@ -66,7 +66,7 @@ def test_attempts_in_any_order_of_arrival_give_the_models_series(new_store, atte
             events.append(store.events(points, origin, flags))
             own += [(point, flags) for point in points]
         writes.append(events)
-        if resume != "helper" and not selection.hidden_too:
+        if resume != "worker" and not selection.hidden_too:
             given_steps = [point[0] for point, flags in own if not flags & COUNTED]
             hidden_from = min([*given_steps[:1], math.inf if resume is None else resume + 1])
             visible = [each for each in visible if each[0][0] < hidden_from]

@@ -349,6 +349,27 @@ def test_all_of_the_history_has_each_points_attempt(play, daemon, shared_lab):
     assert "attempt" not in shared_lab.cli("export", f"{play.name}@1").output.split()[0]
 
 
+@pytest.mark.parametrize(("first", "interval"), [(0, 1), (1, 1), (0, 10), (10, 10)])
+def test_a_resume_that_names_no_step_is_at_its_checkpoints(play, daemon, first, interval):
+    play(f"""
+        for start in 0, 100:
+            curve(caboose.init(NAME, resume=True), range(start + {first}, 161, {interval}), 1)
+    """)
+    assert daemon.tags(play.name)["resumes"] == [100]
+
+
+def test_a_start_over_is_no_guess_if_the_framework_began_at_step_0(play, shared_lab):
+    play("""
+        for is_framework in False, False, True:
+            run = caboose.init(NAME)
+            run._steps.training_begins = is_framework
+            run.progress(0)
+            curve(run, [1, 2], 1)
+    """)
+    text = shared_lab.cli("show", play.name, env={"COLUMNS": None}).output
+    assert (text.count("started over"), text.count("started over (inferred)")) == (2, 1)
+
+
 def test_show_sums_up_a_crash_loop(play, shared_lab):
     play("for n in range(1, 31): curve(caboose.init(NAME, resume_step=n), [n + 1], 1)")
     text = shared_lab.cli("show", play.name, env={"COLUMNS": None}).output

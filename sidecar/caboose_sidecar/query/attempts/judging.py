@@ -17,15 +17,19 @@ class Attempt:
     number: int
     launch: Launch
     verdict: Verdict
-    is_declared: bool  # so the verdict is no guess
+    is_declared: bool  # by the arguments of `init`
     overlaps: bool = False
     parent: Parent | None = None  # whose points it has inherited
-    resumed_at: int | None = None  # the step that it named, or else its first
+    resumed_at: int | None = None  # the step that it named, or else the one that its points follow
     kept_step: int | None = None  # the last that it leaves of the attempts before
 
     @property
     def starts_over(self) -> bool:
         return self.verdict is Verdict.STARTS_OVER
+
+    @property
+    def is_guess(self) -> bool:
+        return not (self.is_declared or (self.starts_over and self.launch.from_start))
 
     @property
     def has_trained(self) -> bool:
@@ -62,11 +66,18 @@ def judge(
         attempt.resumed_at = attempt.kept_step = said
     elif last and attempt.verdict is Verdict.CONTINUES:
         # A warm-up or a one-off may come again from step 0, so the loss tells best.
-        main = [own[tag] for tag in run.losses or run.first_curves if tag in own]
-        if curves := main or [each for each in own.values() if each.is_curve]:
-            attempt.resumed_at = min(curves, key=lambda each: each.first_time).first_step
-            attempt.kept_step = attempt.resumed_at - 1
+        main = run.losses or run.first_curves
+        if tags := [tag for tag in main if tag in own] or [tag for tag in own if own[tag].is_curve]:
+            tag = min(tags, key=lambda each: own[each].first_time)
+            attempt.kept_step = (first := own[tag].first_step) - 1
+            attempt.resumed_at = first - _lead(main[tag], first) if tag in main else first
     return attempt
+
+
+def _lead(curve: Track, first: int) -> int:
+    """A loop that logged step 1 first logs 101 first after a checkpoint at 100, and one from 0 logs 100."""
+    assert curve.second_step is not None
+    return max(0, min(curve.first_step, curve.second_step - curve.first_step, first))
 
 
 def _overlaps(launch: Launch, last: Launch) -> bool:
@@ -86,7 +97,7 @@ def _facts(launch: Launch, own: dict[str, Track], overlaps: bool) -> LaunchFacts
         tracks=own,
         has_logged=launch.has_logged,
         reports_progress=any(each.position.of_progress is not None for each in streams),
-        from_start=any(each.from_start for each in streams),
+        from_start=launch.from_start,
         is_writer=all(each.is_writer for each in everyone),
         overlaps=overlaps,
         has_finished=all(end and end.state == "finished" for end in ends),

@@ -54,6 +54,11 @@ class Launch:
         return next(filter(None, (each.config for each in openings)), {})
 
     @property
+    def from_start(self) -> bool:
+        """Whether its framework began to train with no step done."""
+        return any(each.from_start for each in self.streams)
+
+    @property
     def says_resume(self) -> bool:
         return any(each.resume or (each.resume_step or 0) > 0 for each in self.hellos)
 
