@@ -35,6 +35,13 @@ def test_a_call_returns_before_the_device_has_run_and_the_value_follows_unasked(
     assert gpu.threads == {threading.get_ident()}  # any other thread's CUDA call would break a graph capture
 
 
+def test_progress_does_not_wait_for_a_count_of_tokens(gpu, run, daemon):
+    run.progress(3, 10, tokens=gpu.tensor(2**40, torch.int64))
+    assert (gpu.queued, run.step) == (1, 3)
+    gpu.run()
+    assert run.flush(PATIENCE) and daemon.run(run.name)["ranks"][0]["progress"]["train"]["total"] == 10
+
+
 def test_the_value_is_exact_and_of_the_call_and_its_graph_is_freed(gpu, run, stored):
     weight = gpu.tensor(2.0).requires_grad_()
     loss = weight * 3

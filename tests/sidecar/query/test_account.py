@@ -200,6 +200,23 @@ def test_a_run_with_no_steps_has_no_account(job):
     assert job.account() is None
 
 
+def test_a_fork_accounts_for_its_own_launches_alone(lab):
+    daemon = lab.serve()
+    trainer = lab.train("""
+        for name, fork, steps in ("parent", None, range(1, 21)), ("fork", ("parent", 10), range(11, 31)):
+            began = time.time()
+            with caboose.init(name, fork=fork) as run:
+                for step in steps:
+                    time.sleep(0.02)
+                    run.log({"loss": 1 / step}, step=step)
+        print(time.time() - began)
+    """)
+    daemon.await_state("fork", "finished")
+    account = daemon.get("/api/v1/diagnosis", run="fork")["account"]
+    assert (account["restarts"], account["steps_redone"]) == (0, 0)
+    assert 0.4 <= sum(account["seconds"].values()) <= float(trainer.output) + 0.01
+
+
 def test_a_hang_counts_up_to_its_kill(lab):
     daemon = lab.serve()
     trainer = lab.start(

@@ -39,14 +39,14 @@ def lines(run: RunDetails, drawn: Sequence[str], left_out: Sequence[str]) -> Ite
     yield printable(f"{run.name}: {run.state}{at}, after {tables.duration(run.seconds)}")
     if run.non_finite:
         yield printable(f"  non-finite: the last value is NaN or infinite in {tables.some(run.non_finite)}")
-    if run.account:
-        yield from textwrap.wrap(
-            str(run.account), tables.terminal_width(), initial_indent="  ", subsequent_indent="  "
-        )
     if run.parent:
         yield printable(f"  a fork of {run.parent.run} at step {run.parent.step}")
     yield from (printable(f"  {line}") for line in (run.reason or "").splitlines())
     yield from (printable(f"  dropped {count} ({reason})") for reason, count in run.dropped.items())
+    if run.account:
+        yield from textwrap.wrap(
+            str(run.account), tables.terminal_width(), initial_indent="  ", subsequent_indent="  "
+        )
     for title, settings in (("Labels", run.labels), ("Origin", run.origin or {}), *_configs(run)):
         # These are left whole, for copying.
         pairs = [
