@@ -1,10 +1,17 @@
-"""What an idle daemon costs, and whether either process grows with the points logged."""
+"""What an idle daemon costs, whether either process grows with the points logged, and what the disk holds.
+
+Arguments choose among `memory`, `day` and `console`.
+"""
 
 from __future__ import annotations
 
 import os
+import subprocess
+import sys
 import time
 import urllib.request
+from collections.abc import Iterable
+from pathlib import Path
 
 import psutil
 
@@ -15,6 +22,19 @@ IDLE_SECONDS = 30
 STAGES = 4
 STEPS_A_STAGE = 500_000
 GROWTH_MIB = 15  # one byte a point; the segment in use and the last message swing by about 11
+
+
+SETTLING_SECONDS, DISK_SECONDS = (
+    130,
+    240,
+)  # steady hardware and the daemon's state are stored every two minutes
+PRINTER = """
+import random, time
+for step in range(100_000):
+    print(f"2030-01-01 12:{step // 60 % 60:02}:{step % 60:02} INFO step {step}/100000 | "
+          f"loss {random.random():.4f} | lr {3e-4 * 0.9999**step:.3e} | {random.gauss(5e4, 99):.0f} tokens/s")
+    step % 100 or time.sleep(0.005)
+"""
 
 
 def family(pid: int) -> list[psutil.Process]:
@@ -34,7 +54,7 @@ def ask(url: str) -> None:
         response.read()
 
 
-def main() -> None:
+def memory() -> list[list[str]]:
     with scratch() as place, daemon(place) as (pid, status_url):
         ask(status_url)
         time.sleep(2)
@@ -69,7 +89,59 @@ def main() -> None:
         rows.append(
             [measure, f"{first:.0f} and {last:.0f} MiB", f"no growth: {verdict(last - first < GROWTH_MIB)}"]
         )
-    print_table(["", "Measured", "Target"], rows)
+    return rows
+
+
+def size_of(files: Iterable[Path]) -> int:
+    return sum(each.stat().st_size for each in files)
+
+
+def day() -> list[list[str]]:
+    with scratch() as place, daemon(place):
+        os.environ.update(place.env)
+        folders, sizes = ("slow", "_hardware/*"), []
+        with caboose.init("slow") as run:
+            run._handle.first_stream.profiler._age = 600  # its windows have their full length only from then on
+            for step in range((SETTLING_SECONDS + DISK_SECONDS) // 10):
+                run.log({"loss": 1 / (step + 1)}, step=step)
+                time.sleep(10)
+                sizes.append([size_of(Path(place.directory).glob(f"{each}/*tfevents*")) for each in folders])
+    grown = zip(sizes[-1 - DISK_SECONDS // 10], sizes[-1], strict=True)
+    rank, host = ((last - first) * 86_400 / DISK_SECONDS / 1e6 for first, last in grown)
+    what = "Event files of a rank that logs one value every 10 s"
+    return [
+        [what, f"{rank:.1f} MB a day", f"under 5 MB: {verdict(rank < 5)}"],
+        ["Event files of its host", f"{host:.1f} MB a day", ""],
+    ]
+
+
+def console() -> list[list[str]]:
+    with scratch() as place:
+
+        def command(*arguments: str) -> bytes:
+            whole = [sys.executable, "-m", "caboose_sidecar", *arguments]
+            return subprocess.run(
+                whole, env=place.env | {"CABOOSE_RUN": "job"}, capture_output=True, check=True
+            ).stdout
+
+        with daemon(place):
+            printed = command("run", "--", sys.executable, "-c", PRINTER)
+        assert printed in command("logs", "job")
+        events = size_of(Path(place.directory).glob("job/*tfevents*")) / len(printed)
+        index = size_of(Path(place.env["CABOOSE_CACHE_DIR"]).iterdir()) / len(printed)
+    measured = f"{events:.2f} in event files and {index:.2f} in the index"
+    return [
+        [
+            "Stored console text, times its size",
+            measured,
+            f"under 1.5 together: {verdict(events + index < 1.5)}",
+        ]
+    ]
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (memory, day, console)}
+    print_table(["", "Measured", "Target"], [row for name in sys.argv[1:] or parts for row in parts[name]()])
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Reading at scale: charts, first indexing, restarts, and the daemon's memory. Needs 4 GB of disk.
 
-Arguments choose among `chart`, `foreign`, `points`, `runs`, `status` and `tags`.
+Arguments choose among `chart`, `foreign`, `points`, `runs`, `new`, `status` and `tags`.
 """
 
 from __future__ import annotations
@@ -220,6 +220,20 @@ def runs(place: Scratch, rows: list[Row]) -> None:
     rows.append(["Listing them, each with a tag's last value", f"{1e3 * listing:.0f} ms", ""])
 
 
+def new(place: Scratch, rows: list[Row]) -> None:
+    with scratch() as elsewhere, daemon(place) as (_, url):
+        await_index(url)
+        for number in range(5000):
+            store_run(elsewhere, str(number), 1, 10)
+        os.makedirs(place.directory, exist_ok=True)
+        os.rename(elsewhere.directory, f"{place.directory}/sweep")
+        began = time.perf_counter()
+        says_so = get(url, "/status")["daemon"]["indexing"] is not None
+        seconds = time.perf_counter() - began
+    met = f"under a second, saying that it is still indexing: {verdict(seconds < 1 and says_so)}"
+    rows.append(["The first /status after 5,000 new runs", f"{seconds:.2f} s", met])
+
+
 def status(place: Scratch, rows: list[Row]) -> None:
     """Asked once a second for a minute, which takes in the daemon's looks at the whole log directory."""
     with scratch() as few, contextlib.ExitStack() as stack:
@@ -259,7 +273,7 @@ def tags(place: Scratch, rows: list[Row]) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (chart, foreign, points, runs, status, tags)}
+    parts = {part.__name__: part for part in (chart, foreign, points, runs, new, status, tags)}
     rows: list[Row] = []
     for name in sys.argv[1:] or parts:
         with scratch() as place:
