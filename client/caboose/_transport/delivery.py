@@ -20,6 +20,8 @@ from caboose._transport.stream import Stream
 
 BATCH_SECONDS = 0.1
 HEARTBEAT_SECONDS = 1.0
+# After records, or a trainer that logs once a second would send each heartbeat just before its next ones.
+_FIRST_HEARTBEAT_SECONDS = 1.25
 WINDOW_BYTES = 8 << 20  # sent and not yet received: bounds both sides' queues
 _URGENT_SECONDS = 0.02
 _QUIET_SECONDS = 0.5  # each waking costs a third of a millisecond, with cold caches
@@ -38,7 +40,7 @@ class Delivery:
             str, int
         ] = {}  # a fork's parent's streams, each with the offset it must reach first
         self._round = 0
-        self._sent_at = self._data_sent_at = -HEARTBEAT_SECONDS
+        self._sent_at = self._data_sent_at = -_FIRST_HEARTBEAT_SECONDS
         self._ever_sent = False
         self._flush_sent = 0
         self._last_sent = False
@@ -48,6 +50,10 @@ class Delivery:
         self._stacks_asked = self._stacks_sent = 0
         self._stats_sent: HeartbeatStats | None = None
 
+    @property
+    def _heartbeat_at(self) -> float:
+        return max(self._sent_at + HEARTBEAT_SECONDS, self._data_sent_at + _FIRST_HEARTBEAT_SECONDS)
+
     def pause(self) -> float:
         """How long the sender may sleep. A logging call does not wake it, but a flush and an answer do."""
         end, finished = self.stream.journal.end()
@@ -55,9 +61,9 @@ class Delivery:
         if unsent and self.sent == self.received:
             return _URGENT_SECONDS
         now = time.monotonic()
-        if unsent or self.sent < end or now - self._data_sent_at < HEARTBEAT_SECONDS:
+        if unsent or self.sent < end or now - self._data_sent_at < _FIRST_HEARTBEAT_SECONDS:
             return BATCH_SECONDS
-        return min(max(self._sent_at + HEARTBEAT_SECONDS - now, BATCH_SECONDS), _QUIET_SECONDS)
+        return min(max(self._heartbeat_at - now, BATCH_SECONDS), _QUIET_SECONDS)
 
     def tidy(self) -> None:
         had_directory = self.stream.directory is not None
@@ -90,7 +96,7 @@ class Delivery:
                     # The spool was wiped under this process. The daemon counts the gap.
                     self.sent = self.received = self.durable = segment.end
         reaches_end = self.sent + len(data) >= end
-        if not (data or (pressing and reaches_end) or waited >= HEARTBEAT_SECONDS):
+        if not (data or (pressing and reaches_end) or now >= self._heartbeat_at):
             return None
 
         message = Message(

@@ -66,7 +66,9 @@ def status(parts: WithParts, request: Request) -> Status:
         parts.viewing.page_seen_at = time.monotonic()
     settings, ingest, index = parts.settings, parts.ingest, parts.index
     try:
-        found = index.repairing(lambda: parts.overviews.overview(ingest.written_at(), ingest.liveness()))
+        found = index.repairing(
+            lambda: parts.overviews.overview(ingest.written_at(), ingest.liveness(), ingest.advances())
+        )
     except (OSError, sqlite3.Error) as error:  # this is where a user comes to learn of a full disk
         problem = f"cannot list the runs, with the index in {settings.cache_dir}: {error}"
         found = Overview([], [], [problem], None)

@@ -12,7 +12,7 @@ import re
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -73,6 +73,7 @@ PRAGMA user_version = 1;
 COMMIT;
 """
 _LOG_BYTES = 32 << 20  # what the write-ahead log shrinks back to
+_DIRECTORIES_AT_ONCE = 64
 _COMPANIONS = ("-wal", "-shm")
 # Damage for which SQLite has no error class of its own.
 _DAMAGE = re.compile(
@@ -133,6 +134,22 @@ class Index:
             with contextlib.suppress(*[TimeoutError] if hurried else []):
                 yield from indexer.blocks(db, self._writing, patiently, self.logdir, directory, wanted)
 
+    def catch_up(
+        self, db: sqlite3.Connection, directories: Sequence[str], stats: Mapping[str, Stats], hurried: bool
+    ) -> None:
+        """With their files at least as far as `stats` shows them."""
+        for first in range(0, len(directories), _DIRECTORIES_AT_ONCE):
+            rest = self.take_small_gains(db, directories[first : first + _DIRECTORIES_AT_ONCE], stats)
+            sum(self.blocks(db, rest, hurried=hurried))
+
+    def take_small_gains(
+        self, db: sqlite3.Connection, directories: Iterable[str], stats: Mapping[str, Stats]
+    ) -> list[str]:
+        """Returns the directories that are left for `blocks`."""
+        each = partial(self.patience.each, seconds=self.hurried_seconds)
+        found = {name: stats.get(name) for name in directories}
+        return indexer.take_small_gains(db, self._writing, each, self.logdir, found)
+
     def stats(self, directories: Iterable[str]) -> dict[str, Stats]:
         """Of the event files in those that answer soon."""
 
@@ -162,10 +179,7 @@ class Index:
         """Make an open connection a snapshot, in place of any that it was. `stats` saves a look."""
         db.rollback()
         directories = list(directories)
-        stats = self.stats(directories) if stats is None else stats
-        for name in directories:
-            if name not in stats or not indexer.is_as_known(indexer.known_files(db, name), stats[name]):
-                sum(self.blocks(db, [name], hurried=hurried))
+        self.catch_up(db, directories, self.stats(directories) if stats is None else stats, hurried)
         db.execute("BEGIN")
         db.execute("SELECT 1 FROM files LIMIT 1").fetchall()  # a snapshot begins at its first read
 

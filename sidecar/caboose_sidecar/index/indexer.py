@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import BinaryIO, NamedTuple, Protocol, TypeVar
@@ -20,6 +20,7 @@ from caboose_sidecar.logdir.listing import Stats, stats_of
 _BLOCK_BYTES = 2 << 20
 _BLOCK_BYTES_A_SERIES = 2 << 10
 _MAX_BLOCK_BYTES = 8 << 20
+_SMALL_GAIN_BYTES = 128 << 10
 _IDENTIFYING_BYTES = 64  # takes in a record's metadata and checksum
 _MOST_PROBLEMS = 20
 _COMPARED_BYTES = 4096
@@ -132,6 +133,67 @@ def blocks(
                     size = min(max(series * _BLOCK_BYTES_A_SERIES, _BLOCK_BYTES), _MAX_BLOCK_BYTES)
 
 
+class _Gain(NamedTuple):
+    """The one file of a directory that has news, and what the index has of them all."""
+
+    name: str
+    stat: os.stat_result
+    known: dict[str, FileState]
+
+
+_Read = tuple[FileState, list[bytes]]
+
+
+def take_small_gains(
+    db: sqlite3.Connection,
+    writing: AbstractContextManager[object],
+    each: Callable[[Iterable[str], Callable[[str], _Read | None]], Mapping[str, _Read | OSError | None]],
+    logdir: str,
+    directories: Mapping[str, Stats | None],
+) -> list[str]:
+    """Index those in which one file has grown a little, and return the others that have news.
+
+    They share one thread's wait and one transaction, which would cost far more than their few events.
+    """
+    gains, rest = {}, []
+    for directory, stats in directories.items():
+        known = known_files(db, directory)
+        if stats is not None and is_as_known(known, stats):
+            continue
+        if gain := stats and _small_gain(known, stats):
+            gains[directory] = gain
+        else:
+            rest.append(directory)
+
+    def read(directory: str) -> _Read | None:
+        (name, stat, known), path = gains[directory], layout.path_of(logdir, directory)
+        if _is_outdated(path, known):
+            return None
+        old = known.get(name, FileState())._replace(signature=signature(stat))
+        return _read(os.path.join(path, name), old, known, _SMALL_GAIN_BYTES)
+
+    if found := gains and each(gains, read):
+        with writing, db:
+            db.execute("BEGIN IMMEDIATE")
+            for directory, (name, stat, known) in gains.items():
+                if isinstance(block := found[directory], tuple) and known_files(db, directory) == known:
+                    state, _ = _store(db, directory, name, known.get(name, FileState()), *block)
+                    if state.position + state.tail >= stat.st_size:
+                        continue
+                rest.append(directory)
+    return rest
+
+
+def _small_gain(known: dict[str, FileState], stats: Stats) -> _Gain | None:
+    states = {name: known.get(name, FileState()) for name in stats}
+    grown = [name for name, stat in stats.items() if _has_news(states[name], stat)]
+    if len(grown) != 1 or states[grown[0]].tail or states[grown[0]].read_error:
+        return None
+    name = grown[0]
+    is_small = stats[name].st_size - states[name].position <= _SMALL_GAIN_BYTES
+    return _Gain(name, stats[name], known) if is_small else None
+
+
 def _forget(db: sqlite3.Connection, directory: str) -> None:
     series = "SELECT id FROM series WHERE directory = ?"
     tracks = db.execute(f"SELECT id FROM tracks WHERE series IN ({series})", (directory,)).fetchall()
@@ -159,9 +221,7 @@ def _past_a_copy(file: BinaryIO, path: str, old: FileState, others: dict[str, Fi
     return state
 
 
-def _read(
-    path: str, old: FileState, others: dict[str, FileState], size: int
-) -> tuple[FileState, list[bytes]]:
+def _read(path: str, old: FileState, others: dict[str, FileState], size: int) -> _Read:
     try:
         with open(path, "rb", buffering=0) as file:
             state = _past_a_copy(file, path, old, others)
@@ -201,16 +261,22 @@ def _read_on(
         db.execute("BEGIN IMMEDIATE")
         if (now_known := known_files(db, directory)) != known:  # another query or process was first
             return now_known.get(name, FileState()), 0
-        batch = BlockIndexer(db, directory, name, Session(seen.began, seen.purge_step))
-        batch.take(payloads, seen.position - (seen.damaged - old.damaged))
-        new = seen._replace(
-            damaged=seen.damaged + batch.unreadable_bytes,
-            refusal=batch.refusal or old.refusal,
-            began=batch.session.began,
-            purge_step=batch.session.purge_step,
-        )
-        row = (directory, os.fsencode(name), *new)
-        db.execute(f"REPLACE INTO files VALUES ({', '.join('?' * len(row))})", row)
+        return _store(db, directory, name, old, seen, payloads)
+
+
+def _store(
+    db: sqlite3.Connection, directory: str, name: str, old: FileState, seen: FileState, payloads: list[bytes]
+) -> tuple[FileState, int]:
+    batch = BlockIndexer(db, directory, name, Session(seen.began, seen.purge_step))
+    batch.take(payloads, seen.position - (seen.damaged - old.damaged))
+    new = seen._replace(
+        damaged=seen.damaged + batch.unreadable_bytes,
+        refusal=batch.refusal or old.refusal,
+        began=batch.session.began,
+        purge_step=batch.session.purge_step,
+    )
+    row = (directory, os.fsencode(name), *new)
+    db.execute(f"REPLACE INTO files VALUES ({', '.join('?' * len(row))})", row)
     return new, batch.series_count
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import time
 from collections import Counter
 from dataclasses import dataclass, field
@@ -70,9 +71,11 @@ class EncodedBatch:
     config: dict[str, Any] = field(default_factory=dict)
     hello: Hello | None = None
     goodbye: Goodbye | None = None
+    only_advances: bool = True  # it has nothing but scalars and progress
 
     def miss(self, reason: str, count: int, origin: Origin, end_offset: int) -> bytes:
         self.missing[reason] += count
+        self.only_advances = False
         return other_events.encode(Missing(reason, count, time=time.time()), origin, end_offset)
 
 
@@ -179,9 +182,24 @@ def _table(data: bytes, head_bytes: int, starts: NDArray[Any], count: int) -> ND
     return rows
 
 
+def _encode_one(
+    template: Template, data: bytes, start: int, offset: int, origin: Origin, batch: EncodedBatch
+) -> bytes:
+    """The usual message of a large job's rank, for which arrays take longer to set up than to use."""
+    flags, when, step = POINT.unpack_from(data, start)
+    flags, when = flags & _CLIENT_FLAGS, when if math.isfinite(when) else 0.0
+    values = np.ndarray((1, template.count), "<f8", data, start + POINT.size)
+    batch.marks.append(Mark(when, step, flags))
+    batch.tables.append(ScalarTable([template.tags], Rows(np.array([when]), np.array([step]), values)))
+    end = offset + start + POINT.size + values.nbytes + U32.size
+    return template.encode_one(when, step, values.tolist()[0], end, flags, origin)
+
+
 def _encode(group: _Alike, data: bytes, offset: int, origin: Origin, batch: EncodedBatch) -> Any:
     """The group's events, as a list or as the rows of an array."""
     templates, count = group.templates, group.templates[0].count
+    if len(group.starts) == 1:
+        return [_encode_one(templates[0], data, group.starts[0] + group.head_bytes, offset, origin, batch)]
     table = _table(data, group.head_bytes, places := np.array(group.starts), count)
     times, steps, flags = table["time"], table["step"], table["flags"] & _CLIENT_FLAGS
     rows = Rows(
@@ -220,6 +238,7 @@ def _other(frame: bytes, end_offset: int, origin: Origin, batch: EncodedBatch) -
     for tag, value in kind_of(record).extremes(record).items():
         row = Rows(np.array([record.time]), np.array([record.step]), np.array([[value]]))
         batch.extremes.append(ScalarTable([[tag]], row))
+    batch.only_advances &= isinstance(record, Progress)
     if isinstance(record, Hello):
         batch.hello = record
     elif isinstance(record, Config):

@@ -101,7 +101,7 @@ class Intake:
             return
         if stream.cursor == 0:
             self._begin(stream, batch.hello)
-        self.write(stream, batch.events)
+        self.write(stream, batch.events, only_advances=batch.only_advances)
         stream.cursor = batch.end
         self.records += batch.records
         stream.hello = batch.hello or stream.hello
@@ -112,17 +112,22 @@ class Intake:
         self.append(stream, batch := self.encode(stream, self.check(stream, offset, data, floor) or b""))
         return batch
 
-    def note(self, stream: ReceivedStream, *notes: AnyRecord) -> None:
+    def note(self, stream: ReceivedStream, *notes: AnyRecord, only_advances: bool = False) -> None:
         """Write records of the daemon's own, at the stream's cursor."""
         if notes:
             cursor = self.cursor(stream)
-            self.write(stream, b"".join(other_events.encode(note, stream.origin, cursor) for note in notes))
+            events = b"".join(other_events.encode(note, stream.origin, cursor) for note in notes)
+            self.write(stream, events, only_advances)
 
-    def write(self, stream: ReceivedStream, events: bytes | memoryview) -> None:
+    def write(self, stream: ReceivedStream, events: bytes | memoryview, only_advances: bool = False) -> None:
+        """With `only_advances`, the stream's `advance` tells what these events change in its report."""
         directory, screen = stream.directory, self.screen(stream)
         with self._using_files(directory):
             events = screen.screened(events)
             directory.writer.append(events, for_tensorboard=not screen.overtaken)
+        if not only_advances:
+            for each in directory.streams.values():
+                each.advance.since = directory.writer.end
         for other in directory.screens.values():
             other.outdated |= other.started < screen.started
         self.written.add(directory.name)
@@ -243,7 +248,7 @@ class Intake:
     def _reset(self, directory: Directory, error: OSError) -> None:
         directory.writer.close()
         for stream in directory.streams.values():
-            stream.cursor = stream.health = None
+            stream.cursor = stream.health = stream.advance.since = None
             stream.durable, stream.noted_drops, stream.alive_note_due = 0, {}, 0.0
             if stream.sender:
                 stream.sender.is_accepted = False

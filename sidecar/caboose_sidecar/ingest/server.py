@@ -33,6 +33,7 @@ from caboose_sidecar.ingest.recorders.stream_notes import StreamNotes
 from caboose_sidecar.ingest.spool_watch import SpoolWatch
 from caboose_sidecar.ingest.trainers import Trainers
 from caboose_sidecar.logdir.layout import is_run_name, rank_directory
+from caboose_sidecar.query.advances import Advance, Advances
 from caboose_sidecar.query.recap import recap_of
 from caboose_sidecar.query.states import Liveness
 from caboose_sidecar.settings import DaemonSettings
@@ -41,9 +42,13 @@ LAG_SECONDS = 3.0  # a directory whose work has waited this long is reported
 _WARNING_SECONDS = 10.0  # and after this long its trainers are told
 _ROUND_SECONDS = 1.0  # between looks at the spool
 _SLICE_SECONDS = 0.1
+_SCAN_SECONDS_A_WORKER = (
+    0.0002  # between looks for those that are due, so that looking costs no more with many
+)
 _RECAP_SECONDS = 5.0
 _LAST_SYNCS_SECONDS = 3.0
 _LAST_ADOPTIONS_SECONDS = 5.0
+_RANKS_ALWAYS_READ = 4  # a run's pace and the verdict on its launch come from its first ranks
 
 
 class IngestServer(threading.Thread):
@@ -81,7 +86,7 @@ class IngestServer(threading.Thread):
         self._wake_reader, self._wake_writer = os.pipe()
         self._is_woken = False
         self._last_refusal: str | None = None
-        self._next_round = self._next_turns = 0.0
+        self._next_round = self._next_turns = self._next_scan = 0.0
         self._stopping = False
 
     # For any thread
@@ -117,6 +122,13 @@ class IngestServer(threading.Thread):
         """When each directory was last open, on the monotonic clock. Infinity for those that still are."""
         live = dict.fromkeys(self.intake.directories.copy(), math.inf)
         return self.intake.released_at.copy() | live
+
+    def advances(self) -> Advances:
+        found: dict[str, dict[str, Advance]] = {}
+        for key, stream in self.intake.streams.copy().items():
+            if stream.info.rank >= _RANKS_ALWAYS_READ:
+                found.setdefault(stream.directory.name, {})[key] = stream.advance
+        return found
 
     def look_soon(self) -> None:
         self._next_round = 0.0
@@ -172,10 +184,13 @@ class IngestServer(threading.Thread):
         awake.now()
         if now >= self._next_turns:
             self._next_turns = now + GROW_SECONDS
+            pool.grow_if_held_up()
+            if now < self._next_scan:
+                return GROW_SECONDS
+            self._next_scan = now + len(self._workers) * _SCAN_SECONDS_A_WORKER
             for worker in [each for each in self._workers.values() if each.due_at <= now]:
                 worker.due_at = math.inf
                 worker.post()
-            pool.grow_if_held_up()
             # While a worker has its turn, it is not known when it will next be due.
             dues = (each.due_at if each.is_caught_up else now for each in self._workers.values())
             return max(min(dues, default=math.inf) - now, GROW_SECONDS)

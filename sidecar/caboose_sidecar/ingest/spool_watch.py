@@ -43,7 +43,9 @@ class SpoolWatch:
         now, ours = awake.now(), self.spool.journals()
         # With many ranks, asking each lock every second is costly. One that has just spoken was alive.
         speaking = (
-            {each for each, at in self._heard_at.items() if now - at < 1} if len(ours) > _FEW else set()
+            {each for each, at in self._heard_at.items() if now - at < _MISSED_HEARTBEAT_SECONDS}
+            if len(ours) > _FEW
+            else set()
         )
         live = {each.info.id for each in ours} & speaking
         ours = [each for each in ours if each.info.id not in live and self._is_ours(each)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from caboose._shared.protocol import Ack, Message, StreamInfo
@@ -15,6 +16,7 @@ from caboose_sidecar.ingest.late_attempts import Screen
 from caboose_sidecar.logdir.clocks import Offsets
 from caboose_sidecar.logdir.contents import Contents
 from caboose_sidecar.logdir.writer import EventWriter, Place
+from caboose_sidecar.query.advances import Advance
 
 
 @dataclass(eq=False)
@@ -78,6 +80,7 @@ class ReceivedStream:
     stacks: str | None = None
     notices: list[str] = field(default_factory=list)  # for its trainer to print
     notice_follows: bool = False
+    advance: Advance = field(default_factory=Advance)
 
     def trainer_time(self) -> float:
         return time.time() + self.clock_lead
@@ -99,6 +102,6 @@ class ReceivedStream:
     def ended(self) -> bool:
         return self.health is not None and self.health.ended
 
-    @property
+    @cached_property
     def origin(self) -> Origin:
         return Origin(int(self.info.id, 16), self.info.opened, self.info.role)

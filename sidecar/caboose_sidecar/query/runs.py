@@ -11,6 +11,7 @@ from caboose._shared.exit_statuses import outcome_of_status
 from caboose._shared.records import TRAINING_PHASE, Exit, Parent
 from caboose_sidecar.index.stream_summary import StreamSummary
 from caboose_sidecar.logdir.label_file import Given
+from caboose_sidecar.query.advances import Advances, advanced
 from caboose_sidecar.query.attempts.history import History
 from caboose_sidecar.query.attempts.launches import Launch
 from caboose_sidecar.query.attempts.openings import Opening, last_unpurged_steps
@@ -113,8 +114,12 @@ def _decides(exit: Exit, own: RankReport, ranks: list[RankReport]) -> bool:
     return exit.is_last and exit.is_own and own.state in ("running", "stalled", "lost", "killed")
 
 
-def rank_reports(history: History, launch: Launch, liveness: Liveness) -> list[RankReport]:
+def rank_reports(
+    history: History, launch: Launch, liveness: Liveness, advances: Advances | None = None
+) -> list[RankReport]:
     openings = launch.ranks
+    if advances:
+        openings = {n: advanced(each, advances.get(history.directories[n])) for n, each in openings.items()}
     ranks = [_rank_report(rank, each, liveness) for rank, each in openings.items()]
     for report in ranks:
         exit = history.exits.get((report.rank, openings[report.rank].latest.opened))
@@ -127,25 +132,31 @@ def worst_of(ranks: list[RankReport]) -> RankReport | None:
     return max(ranks, key=lambda rank: badness(rank.state), default=None)
 
 
-def run_report(name: str, history: History, liveness: Liveness, given: Sequence[Given] = ()) -> RunReport:
+def run_report(
+    name: str,
+    history: History,
+    liveness: Liveness,
+    given: Sequence[Given] = (),
+    advances: Advances | None = None,
+) -> RunReport:
     launch = history.latest.launch if history.latest else Launch(0)
-    ranks = rank_reports(history, launch, liveness)
+    ranks = rank_reports(history, launch, liveness, advances)
     worst = worst_of(ranks)
     exits = (history.exits.get((rank, each.latest.opened)) for rank, each in launch.ranks.items())
     streams = [stream for of_rank in history.streams.values() for stream in of_rank.values()]
     steps = [rank.step for rank in ranks] or list(map(_foreign_step, history.streams.values()))
     dropped: Counter[str] = Counter()
     for stream in streams:
-        dropped.update(stream.dropped)
+        if stream.dropped:
+            dropped.update(stream.dropped)
+    seen = [each.last_seen + liveness.correction(each) for each in streams if each.last_seen]
     etas = [each.eta_seconds for each in ranks if each.eta_seconds is not None]
     return RunReport(
         name=name,
         state=worst.state if worst else "unknown",
         reason=worst.reason if worst else None,
         step=max((step for step in steps if step is not None), default=None),
-        last_seen=max(
-            (each.last_seen + liveness.correction(each) for each in streams if each.last_seen), default=None
-        ),
+        last_seen=max(seen + [rank.last_seen for rank in ranks]) if seen else None,
         config=history.config(),
         dropped=dict(dropped),
         ranks=ranks,

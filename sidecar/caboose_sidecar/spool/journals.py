@@ -52,7 +52,7 @@ class SpooledJournal:
     address: str | None
     format: int
 
-    @property
+    @cached_property
     def order(self) -> tuple[int, bool]:
         """The oldest attempt is delivered first, and of its journals the one that has its hello."""
         return self.info.opened, not self.info.is_trainer

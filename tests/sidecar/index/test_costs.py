@@ -73,6 +73,18 @@ def test_between_looks_at_a_large_directory_only_what_is_written_is_read(store, 
     assert (len(runs), runs[0].name, runs[0].step) == (10, "new", 2)
 
 
+def test_the_first_look_at_many_new_runs_reads_only_some_and_says_so(store):
+    overviews, events = Overviews(store.index), store.counting([1])
+    store.index.opened_at = 0  # so that they all pass for live
+    for number in range(200):
+        store.directory = store.directory.with_name(str(number))
+        store.append(events)
+        for file in store.directory.iterdir():
+            file.rename(f"{file}.caboose")
+    first, second = (overviews.overview({}, Liveness()).indexing for _ in range(2))
+    assert 0 < first.done_bytes < first.total_bytes and second is None
+
+
 def test_the_index_of_a_vanished_directory_is_removed_and_the_others_stay(lab):
     for name in ("gone", "kept"):
         (lab.root / name).mkdir()

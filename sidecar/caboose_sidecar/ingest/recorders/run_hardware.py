@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import math
 import time
 from dataclasses import dataclass, field
 
@@ -182,7 +183,7 @@ class RunHardwareLog:
             rates = watched.throughput.take(functools.partial(self._gpus_of_a_rank, stream))
             for values in filter(None, ({PACE_TAG: point.step_seconds}, rates)):
                 event = readings_event(values, point.time, step, flags, cursor, stream.origin)
-                self._intake.write(stream, event)
+                self._intake.write(stream, event, only_advances=True)
 
     def _gpus_of_a_rank(self, stream: ReceivedStream) -> tuple[float, float] | None:
         """Their number and peak, as the mean over the run's ranks on this host, which may share GPUs."""
@@ -220,7 +221,9 @@ class RunHardwareLog:
                 readings_event(readings, stream.trainer_time(), at, flags, cursor, stream.origin)
                 for at in steps
             ),
+            only_advances=True,
         )
+        stream.advance.hardware = {tag: value for tag, value in readings.items() if math.isfinite(value)}
         watched.recorded_step = steps[-1]
 
     @staticmethod

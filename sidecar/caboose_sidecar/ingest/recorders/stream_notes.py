@@ -41,12 +41,16 @@ class StreamNotes:
         if not batch.records:
             return self.write(stream)
         health, speaker = self._health(stream), self._speaker(stream)
-        speakers_health = self._health(speaker)
+        speakers_health, advance = self._health(speaker), stream.advance
         with self.intake.lock:
             for mark in batch.marks:
                 mark.move(health.position)
                 if not mark.flags & TIME_GIVEN:
                     stream.latest_time = max(stream.latest_time, mark.time)
+                    advance.last_seen = max(advance.last_seen, mark.time)
+            advance.position = health.position
+            if batch.progress:
+                advance.progress = {**advance.progress, **{each.phase: each for each in batch.progress}}
             if stream.info.is_trainer and not any(mark.flags & TIME_GIVEN for mark in batch.marks):
                 health.step_timer.observe(batch.tables, batch.progress)
             speakers_health.observe(batch.tables, batch.progress, batch.extremes, own=speaker is stream)
@@ -65,11 +69,12 @@ class StreamNotes:
         offsets = self.intake.screen(stream).offsets
         with self.intake.lock:
             notes += tuple(health.book.take_alerts())
+            only_advances = not health.book.changed and all(isinstance(each, Alive) for each in notes)
             if save_health or health.book.changed:
                 health.book.changed, step = False, health.position.step
                 state = sorted(health.book.open), health.progress_clock.longest_pause, step is not None
                 notes += (Episodes(*state, *offsets, time=stream.latest(), step=step or 0),)
-        self.intake.note(stream, *notes)
+        self.intake.note(stream, *notes, only_advances=only_advances)
 
     def drops(self, stream: ReceivedStream, totals: dict[str, int]) -> None:
         first = itertools.islice(totals.items(), _MOST_REASONS)
@@ -89,6 +94,7 @@ class StreamNotes:
         stream.alive_at = when
         if now >= stream.alive_note_due and stream.info.is_trainer and not self._health(stream).ended:
             stream.latest_time = max(stream.latest_time, when)
+            stream.advance.last_seen = max(stream.advance.last_seen, when)
             self.write(stream, Alive(time=when), save_health=True)
             # An old message, from the queue of a daemon that was frozen, is soon followed by a newer.
             stream.alive_note_due = now + self._alive_interval - max(stream.trainer_time() - when, 0)
@@ -103,7 +109,7 @@ class StreamNotes:
             health = self._health(stream)
             with self.intake.lock:
                 health.observe_stacks(profile)
-            self.intake.note(stream, profile)
+            self.intake.note(stream, profile, only_advances=True)
 
     def killed(self, stream: ReceivedStream) -> None:
         if stream.info.is_trainer and not self._health(stream).ended:

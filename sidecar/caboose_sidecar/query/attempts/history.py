@@ -19,24 +19,33 @@ from caboose_sidecar.query.attempts.openings import Opening, openings, start_of,
 
 Streams = dict[int, dict[str, StreamSummary]]  # by rank, the oldest first
 _MOST_KEPT = 16
-_kept: dict[tuple[Any, ...], tuple[object, History]] = {}
+_kept: dict[tuple[Any, ...], tuple[dict[str, object], History]] = {}  # with each directory's version
 
 
 def history_of(db: sqlite3.Connection, directories: dict[int, str], until: int | None = None) -> History:
     """Worked out once for each change to the run's files. With `until`, as it stood after that attempt."""
     query = "SELECT name, position, signature FROM files WHERE directory = ?"
-    version = [db.execute(query, (each,)).fetchall() for each in directories.values()]
-    if (kept := _kept.get(key := (*directories.items(), until))) and kept[0] == version:
+    versions: dict[str, object] = {
+        each: db.execute(query, (each,)).fetchall() for each in directories.values()
+    }
+    # By its first directory, so that a run which is still gaining ranks is kept only once.
+    kept = _kept.get(key := (next(iter(directories.values()), None), until))
+    if kept and kept[0] == versions:
         return kept[1]
     if until is None:
-        known = streams = {rank: streams_of(db, directory) for rank, directory in directories.items()}
+        known = streams = {
+            rank: kept[1].known[rank]
+            if kept and kept[0].get(each) == versions[each]
+            else streams_of(db, each)
+            for rank, each in directories.items()
+        }
     else:
         known, streams = (whole := history_of(db, directories)).known, whole.streams_until(until)
     history = History(
         directories, streams, known, functools.cache(lambda n: tracks.of_directory(db, directories[n]))
     )
     if sum(map(len, known.values())) > 2:  # a simpler run is as quickly worked out again
-        _kept[key] = version, history
+        _kept[key] = versions, history
         for oldest in list(_kept)[:-_MOST_KEPT]:
             _kept.pop(oldest, None)
     return history
