@@ -101,7 +101,7 @@ def day() -> list[list[str]]:
         os.environ.update(place.env)
         folders, sizes = ("slow", "_hardware/*"), []
         with caboose.init("slow") as run:
-            run._handle.first_stream.profiler._age = 600  # its windows have their full length only from then on
+            run._handle.first_stream.profiler._age = 600  # when its windows reach their full length
             for step in range((SETTLING_SECONDS + DISK_SECONDS) // 10):
                 run.log({"loss": 1 / (step + 1)}, step=step)
                 time.sleep(10)
