@@ -72,7 +72,8 @@ class ReceivedStream:
     heard_at: float = field(default_factory=awake.now)  # the last evidence that its owner lives
     received_at: float = 0.0  # its last message, which `caboose sync` may have sent for a dead owner
     alive_at: float | None = None  # by its trainer's clock; only a few of these are written
-    alive_note_due: float = 0.0
+    alive_note_due: float = 0.0  # 0 asks for one whatever else was written
+    health_saved_at: tuple[float, int] = 0.0, 0  # on the awake clock, and at which cursor
     noted_drops: dict[str, int] = field(default_factory=dict)
     hello: Hello | None = None
     config: dict[str, Any] = field(default_factory=dict)

@@ -18,6 +18,7 @@ from caboose_sidecar.hardware.monitor import HardwareMonitor
 from caboose_sidecar.hardware.namespaces import Namespaces
 from caboose_sidecar.ingest.intake import Intake
 from caboose_sidecar.ingest.recorders.run_hardware import readings_event
+from caboose_sidecar.ingest.recorders.steady_readings import Readings, SteadyReadings
 from caboose_sidecar.logdir import clocks, layout, recovery
 from caboose_sidecar.logdir.directory_lock import DirectoryLock
 from caboose_sidecar.logdir.writer import EventWriter
@@ -48,6 +49,7 @@ class HostLog(threading.Thread):
         self._earlier_samples: int | None = None
         self._checked_samples = 0
         self._recorded_samples = 0
+        self._steady = SteadyReadings()
         self._due = time.monotonic() + min(self._interval, 1.0)
 
     @property
@@ -83,7 +85,9 @@ class HostLog(threading.Thread):
             number = self._earlier_samples + samples
             events = b"".join(other_events.encode(note, _HOST, number) for note in self._notes(number))
             if with_readings and (readings := self._monitor.take_host_window()):
-                events += readings_event(readings, time.time(), number, 0, number, _HOST)
+                points = self._steady.take(Readings(readings, time.time(), number))
+                points += self._steady.flush() if self._stopping.is_set() else []
+                events += b"".join(readings_event(*each, 0, number, _HOST) for each in points)
                 self._recorded_samples = samples
             if events:
                 if self._intake.clock_offset is None:

@@ -22,6 +22,7 @@ from caboose_sidecar.index.stream_summary import Position
 from caboose_sidecar.ingest.encoding import EncodedBatch, Mark
 from caboose_sidecar.ingest.intake import Intake
 from caboose_sidecar.ingest.messages import Received
+from caboose_sidecar.ingest.recorders.steady_readings import Readings, SteadyReadings
 from caboose_sidecar.ingest.recorders.throughput import Throughput
 from caboose_sidecar.ingest.streams import ReceivedStream
 from caboose_sidecar.logdir import recovery
@@ -59,6 +60,7 @@ class _Watched:
     throughput: Throughput = field(default_factory=Throughput)
     earlier_energy: float | None = 0.0  # None until it has been read from the files
     skips_last_readings: bool = False
+    steady: SteadyReadings = field(default_factory=SteadyReadings)
 
     def take(self, mark: Mark) -> None:
         if self.least_step is not None and mark.step < self.least_step:
@@ -200,6 +202,7 @@ class RunHardwareLog:
         if step is None or first is None or not self._owns_directory(stream):
             return
         if not (readings := self._monitor.take_window(stream.info.id)):
+            self._write(stream, watched, watched.steady.flush())
             return
         if ENERGY_TAG in readings:
             if watched.earlier_energy is None:
@@ -214,17 +217,17 @@ class RunHardwareLog:
             and stream.trainer_time() - first.time < _RECENT_SECONDS
         ):
             steps = [first.step, step] if at_end else [first.step]
-        flags, cursor = COUNTED if watched.counted else 0, self._intake.cursor(stream)
-        self._intake.write(
-            stream,
-            b"".join(
-                readings_event(readings, stream.trainer_time(), at, flags, cursor, stream.origin)
-                for at in steps
-            ),
-            only_advances=True,
-        )
+        windows = [Readings(readings, stream.trainer_time(), at) for at in steps]
+        points = [*watched.steady.flush(), *windows] if at_end else watched.steady.take(windows[0])
+        self._write(stream, watched, points)
         stream.advance.hardware = {tag: value for tag, value in readings.items() if math.isfinite(value)}
         watched.recorded_step = steps[-1]
+
+    def _write(self, stream: ReceivedStream, watched: _Watched, points: list[Readings]) -> None:
+        if points:
+            flags, cursor = COUNTED if watched.counted else 0, self._intake.cursor(stream)
+            events = b"".join(readings_event(*each, flags, cursor, stream.origin) for each in points)
+            self._intake.write(stream, events, only_advances=True)
 
     @staticmethod
     def _recorded_energy(stream: ReceivedStream) -> float:

@@ -19,6 +19,9 @@ from caboose_sidecar.ingest.streams import ReceivedStream
 from caboose_sidecar.spool.segments import TORN_BYTES
 
 _MOST_REASONS = 64  # a stream's `dropped` file has no room for more, and each raises an alert
+_YOUNG_SECONDS = 60.0
+_SAVE_SECONDS = 120.0
+_NEAR_BYTES = 64 << 10  # of its journal
 _decode_profile: Callable[[Raw], Profile | None] = json.Decoder(Profile | None).decode
 
 
@@ -71,6 +74,7 @@ class StreamNotes:
             notes += tuple(health.book.take_alerts())
             only_advances = not health.book.changed and all(isinstance(each, Alive) for each in notes)
             if save_health or health.book.changed:
+                stream.health_saved_at = awake.now(), stream.cursor or 0
                 health.book.changed, step = False, health.position.step
                 state = sorted(health.book.open), health.progress_clock.longest_pause, step is not None
                 notes += (Episodes(*state, *offsets, time=stream.latest(), step=step or 0),)
@@ -91,13 +95,26 @@ class StreamNotes:
     def alive(self, stream: ReceivedStream, when: float) -> None:
         """`when` is by the trainer's clock."""
         stream.heard_at = now = awake.now()
+        interval = self._alive_interval
         stream.alive_at = when
         if now >= stream.alive_note_due and stream.info.is_trainer and not self._health(stream).ended:
             stream.latest_time = max(stream.latest_time, when)
+            is_saved = self._is_saved_recently(stream)
+            # Its own records show that it lives, if they come about as often.
+            if is_saved and 0 < (left := stream.advance.last_seen + 1.5 * interval - when) <= 2 * interval:
+                stream.alive_note_due = now + min(left, interval)
+                return
             stream.advance.last_seen = max(stream.advance.last_seen, when)
-            self.write(stream, Alive(time=when), save_health=True)
+            self.write(stream, Alive(time=when), save_health=not is_saved)
             # An old message, from the queue of a daemon that was frozen, is soon followed by a newer.
-            stream.alive_note_due = now + self._alive_interval - max(stream.trainer_time() - when, 0)
+            stream.alive_note_due = now + interval - max(stream.trainer_time() - when, 0)
+
+    def _is_saved_recently(self, stream: ReceivedStream) -> bool:
+        """Readers look for its last `Episodes` note near the end of the file."""
+        at, cursor = stream.health_saved_at
+        is_young = stream.trainer_time() - stream.info.opened / 1e9 < _YOUNG_SECONDS
+        is_near = self.intake.cursor(stream) - cursor < _NEAR_BYTES and awake.now() - at < _SAVE_SECONDS
+        return bool(stream.alive_note_due) and is_near and not is_young
 
     def profile(self, stream: ReceivedStream, raw: Raw) -> None:
         """A malformed one is left out, and costs no record."""
