@@ -93,7 +93,7 @@ def _metrics(piece: Piece, numbers: list[int], metadata: EventMetadata) -> list[
 
 def _other(piece: Piece, number: int, metadata: EventMetadata, extras: Collection[str]) -> Record | None:
     try:
-        body = other_events.decode(event_metadata.body_of(piece.payloads[number], metadata))
+        body = other_events.record_in(piece.payloads[number], metadata)
     except (DecodeError, UnicodeDecodeError):
         return _unreadable(piece, number)
     offer = kind_of(body).to_offer(body)

@@ -32,6 +32,11 @@ def verbatim(text: str) -> str:
     return f"<{block}><code>{escaped}</code></{block}>"
 
 
+def text_of(shown: str) -> str:
+    """Undoes `verbatim`."""
+    return html.unescape(shown.partition("<code>")[2].partition("</code>")[0])
+
+
 def table(columns: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
     def row(cells: Iterable[Any], element: str) -> str:
         texts = (cell if isinstance(cell, str) else json.encode(cell).decode() for cell in cells)

@@ -22,7 +22,7 @@ from caboose_sidecar.events.event_metadata import EventMetadata
 from caboose_sidecar.events.kinds.table import kind_of
 from caboose_sidecar.events.media.table import MEDIA
 from caboose_sidecar.events.notes import AlertNote
-from caboose_sidecar.index import chunks, media, staging, tracks
+from caboose_sidecar.index import chunks, media, staging, texts, tracks
 from caboose_sidecar.index.foreign import events
 from caboose_sidecar.index.foreign import values as foreign_values
 from caboose_sidecar.index.points import POINT, Points, in_order
@@ -108,7 +108,7 @@ class BlockIndexer:
         return self._known_series(kind, tag) or self._db.execute(query, key).lastrowid or 0
 
     def _add_value(self, series: int, stream: str, flags: int, step: int, time: float, value: Any) -> None:
-        row = (series, stream, flags, step, time, json.encode(value))
+        row = (series, stream, flags, step, time, texts.packed(value))
         self._db.execute("INSERT INTO texts VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
 
     @cached_property
@@ -183,7 +183,7 @@ class BlockIndexer:
 
     def _take_other(self, metadata: EventMetadata, payload: bytes) -> None:
         try:
-            record = other_events.decode(event_metadata.body_of(payload, metadata))
+            record = other_events.record_in(payload, metadata)
         except (DecodeError, UnicodeDecodeError, RecursionError):
             record = None
         if record is None or not -(1 << 63) <= record.step < 1 << 63:

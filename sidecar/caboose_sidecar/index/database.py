@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 # Part of the file's name: an upgrade starts a new index, and so reads the events that were refused before.
 # A release that knows more kinds of record must read the files anew.
-_VERSION = f"11.{event_metadata.VERSION}.{len(KINDS)}"
+_VERSION = f"12.{event_metadata.VERSION}.{len(KINDS)}"
 _SCHEMA = """
 PRAGMA page_size = 16384;
 PRAGMA journal_mode = WAL;

@@ -55,7 +55,7 @@ def record_of(metadata: EventMetadata, payload: bytes) -> AnyRecord | None:
     """None for scalars, and for a body that this Caboose cannot read."""
     with contextlib.suppress(DecodeError, UnicodeDecodeError, RecursionError):
         if not metadata.has_scalars:
-            return other_events.decode(event_metadata.body_of(payload, metadata))
+            return other_events.record_in(payload, metadata)
     return None
 
 

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from caboose._shared.records import CONSOLE_TAG, LEVEL_BITS
-from caboose_sidecar.index import chunks, staging
+from caboose_sidecar.index import chunks, staging, texts
 from caboose_sidecar.index.outlines import outline
 from caboose_sidecar.index.points import Points, in_order, merged, regrouped
 from caboose_sidecar.index.series_ids import Kind, series_id
@@ -302,7 +302,7 @@ class Series:
         """As JSON: a string, or the object of a table, a histogram or an `IndexedFile`."""
         if not (rows := self._db.execute("SELECT value FROM texts WHERE id = ?", (key,)).fetchall()):
             raise chunks.Vanished
-        return bytes(rows[0][0])
+        return texts.as_json(bytes(rows[0][0]))
 
 
 def _from_the_end(stretch: _Stretch) -> tuple[int, int]:

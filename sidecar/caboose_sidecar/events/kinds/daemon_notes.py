@@ -33,5 +33,8 @@ KILLED = RecordKind(
 DROPPED = RecordKind(Dropped, shows_life=False)
 MISSING = RecordKind(Missing, shows_life=False)
 PROFILE = RecordKind(
-    Profile, to_series=lambda profile: SeriesValue("profiles", PROFILE_TAG, profile), shows_life=False
+    Profile,
+    to_series=lambda profile: SeriesValue("profiles", PROFILE_TAG, profile),
+    is_compressed=True,
+    shows_life=False,
 )

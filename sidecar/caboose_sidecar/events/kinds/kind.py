@@ -37,10 +37,13 @@ class RecordKind(Generic[R]):
     # Fills in the `Event` that TensorBoard reads. It raises ValueError for a record that no client makes,
     # and may return a smaller record to store, without what the event now holds.
     to_event: Callable[[R, Any], R | None] = lambda record, event: None
+    # Gives back what such a smaller record lacks, for `to_series` and `to_offer`.
+    from_event: Callable[[R, Any], R] | None = None
     to_series: Callable[[R], SeriesValue] | None = None
     to_offer: Callable[[R], Offer | None] = lambda record: None
     # By tag, a number that is finite only if all those in the record are. It is asked after `to_event`.
     extremes: Callable[[R], dict[str, float]] = lambda record: {}
+    is_compressed: bool = False  # in its event
     has_media: bool = False  # the index takes media from its event
     reaches_step: bool = False  # its step tells how far its stream has come
     shows_life: bool = True  # its stream's process was alive at its time
