@@ -86,7 +86,7 @@ class _TorchImage(Image, tag="image"):
     @classmethod
     def take(cls, value: Any, most_bytes: int, **options: Any) -> Source | Fields:
         def to_fields(array: Any) -> Fields:
-            pixels = convert_to_HWC(array, options["axes"])  # type: ignore[no-untyped-call]
+            pixels = convert_to_HWC(array, options["axes"])
             if pixels.dtype != "u1":
                 pixels = numpy.nan_to_num(pixels.astype("f4") * 255).clip(0, 255).astype("u1")
             return fields_of(False, pixels)

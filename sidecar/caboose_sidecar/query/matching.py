@@ -10,6 +10,7 @@ from caboose_sidecar.errors import BadQuestion
 from caboose_sidecar.readings import DAEMON_TAGS
 
 _LONGEST_GLOB = 1024  # as long as a run's name can be. Compiling one takes time with the square of this.
+_LONGEST_PREFIX = 1024
 
 
 def _checked(glob: str) -> str:
@@ -39,9 +40,9 @@ def _matches(names: Collection[str], glob: str) -> list[str]:
 
 
 def flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """With dots between the keys of nested settings."""
+    """With dots between nested keys. What is under a huge key stays whole, or each item would repeat it."""
     for key, value in settings.items():
-        if isinstance(value, dict) and value:
+        if isinstance(value, dict) and value and len(prefix) + len(key) <= _LONGEST_PREFIX:
             yield from flattened(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value
