@@ -54,10 +54,10 @@ class StreamInfo(Struct, frozen=True, omit_defaults=True):
 
     @property
     def parent_names(self) -> set[str]:
-        """Those that its parent's directory may have, since a parent may be `NAME@N`."""
-        return (
-            {self.parent.run, self.parent.run.rpartition("@")[0] or self.parent.run} if self.parent else set()
-        )
+        """Those that its parent may have in this log directory. A parent may be `NAME@N`, or a path."""
+        if self.parent is None or self.parent.run.startswith("/"):
+            return set()
+        return {self.parent.run, self.parent.run.rpartition("@")[0] or self.parent.run}
 
 
 class GpuView(Struct, frozen=True):

@@ -63,6 +63,7 @@ class RunChoice:
     world_size: int | None = None
     resume_step: int | None = None  # the last step whose points still hold, after loading a checkpoint
     _saved_by: str | None = None  # the run that saved that checkpoint
+    _saved_in: str | None = None  # its log directory, if the checkpoint tells
     _takes_saved_name = False
 
     def __init__(
@@ -108,9 +109,10 @@ class RunChoice:
         run = self.existing_run()
         return run.name if run else self._new_name()
 
-    def note_checkpoint(self, saved_by: object, name_is_made_up: bool) -> None:
+    def note_checkpoint(self, saved_by: object, name_is_made_up: bool, logdir: str | None = None) -> None:
         """Training from it continues that run if this one has only a made-up name, and otherwise forks it."""
         self._saved_by = safe_name(saved_by) if saved_by and self.resume is not False else None
+        self._saved_in = logdir
         self._takes_saved_name = name_is_made_up and self.fork is None
 
     def forget_checkpoint(self, keep_name: bool) -> None:
@@ -214,6 +216,14 @@ class RunChoice:
             return settings.beginning(resume=resume)
         if self.resume_step is None or resume is False:
             return settings.beginning(None if resume is False else settings.resume_step, resume, parent)
-        if parent is None and self._saved_by and self._saved_by != settings.name:
-            parent = Parent(self._saved_by, self.resume_step)
+        if parent is None and (saver := self._saver(settings)) and saver != settings.name:
+            parent = Parent(saver, self.resume_step)
         return settings.beginning(self.resume_step, resume, parent)
+
+    def _saver(self, settings: Settings) -> str | None:
+        """The checkpoint's run: its name, or its path if it is still in another log directory."""
+        is_elsewhere = (
+            self._saved_by and self._saved_in not in (None, settings.logdir) and not settings.address
+        )
+        path = f"{self._saved_in}/{self._saved_by}"
+        return path if is_elsewhere and path.isprintable() and os.path.isdir(path) else self._saved_by

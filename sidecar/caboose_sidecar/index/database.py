@@ -114,6 +114,10 @@ class Index:
         self._writing = _Turns()
         self._opening = threading.Lock()
 
+    def of(self, logdir: str) -> Index:
+        """That of another log directory."""
+        return Index(logdir, self._cache_dir, gives_up=self.patient_seconds is not None)
+
     def listing(self) -> Listing:
         return listing(self.logdir, self.patience, self.hurried_seconds)
 

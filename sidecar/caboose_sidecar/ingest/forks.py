@@ -8,7 +8,7 @@ import sqlite3
 import time
 
 from caboose._shared.protocol import StreamInfo
-from caboose._shared.records import TIME_GIVEN, Hello, Parent, Role
+from caboose._shared.records import TIME_GIVEN, Hello, Role
 from caboose_sidecar.events import other_events, start_over
 from caboose_sidecar.events.event_metadata import Origin
 from caboose_sidecar.index.database import Index
@@ -27,21 +27,25 @@ def parent_directories(info: StreamInfo) -> set[str]:
     return {layout.rank_directory(run, rank) for run in info.parent_names for rank in (0, info.rank)}
 
 
-def inherit(index: Index, stream: ReceivedStream, parent: Parent, screen: Screen, world_size: int) -> bool:
+def inherit(index: Index, stream: ReceivedStream, screen: Screen, world_size: int, is_private: bool) -> bool:
     """Says whether the directory begins anew. Raises OSError, and may then be called again."""
     try:
-        return index.repairing(lambda: _inherit(index, stream, parent, screen, world_size))
+        return index.repairing(lambda: _inherit(index, stream, screen, world_size, is_private))
     except sqlite3.Error as error:
         raise OSError(f"the index cannot read its parent: {error}") from None
 
 
-def _inherit(index: Index, stream: ReceivedStream, parent: Parent, screen: Screen, world_size: int) -> bool:
-    info, writer = stream.info, stream.directory.writer
+def _inherit(index: Index, stream: ReceivedStream, screen: Screen, world_size: int, is_private: bool) -> bool:
+    info, writer, parent = stream.info, stream.directory.writer, stream.info.parent
+    assert parent is not None
     if not writer.began_directory and _has_begun(index, info):
         return False
     marks = b"" if screen.is_late() else start_over.marks()
+    name = parent.run
+    if name.startswith("/") and is_private:  # or other users could read all the runs of the daemon's user
+        index, name = index.of(os.path.dirname(name)), os.path.basename(name)
     try:
-        view, last_step = _open_parent(index, parent)
+        view, last_step = index.repairing(lambda: _open_parent(index, name, parent.step))
     except NotFound as error:
         _warn(stream, f"{info.run} goes on with no parent, as there is {error}")
         if info.forks_anew:
@@ -70,12 +74,12 @@ def _has_begun(index: Index, info: StreamInfo) -> bool:
     return not info.forks_anew and parents[-1:] == [info.parent]
 
 
-def _open_parent(index: Index, parent: Parent) -> tuple[RunView, int | None]:
+def _open_parent(index: Index, name: str, step: int) -> tuple[RunView, int | None]:
     """With its last step."""
     deadline = time.monotonic() + _LIVE_PARENT_SECONDS
     while True:
-        report = (view := RunView(index, parent.run)).report(Liveness())
-        is_behind = report.state in LIVE_STATES and (report.step is None or report.step < parent.step)
+        report = (view := RunView(index, name)).report(Liveness())
+        is_behind = report.state in LIVE_STATES and (report.step is None or report.step < step)
         if not is_behind or time.monotonic() > deadline:
             return view, report.step
         view.close()

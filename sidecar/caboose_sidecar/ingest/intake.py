@@ -15,6 +15,7 @@ from typing import TypeVar
 
 from msgspec import structs
 
+from caboose._shared import ownership
 from caboose._shared.protocol import StreamInfo
 from caboose._shared.records import Config, Hello, Role
 from caboose_sidecar.alerts.stream_health import StreamHealth
@@ -48,10 +49,11 @@ def remember(known: dict[K, V], key: K, value: V) -> None:
 class Intake:
     """Methods that write raise OSError, having noted it in `problems` and reset the directory."""
 
-    def __init__(self, logdir: str, index: Index | None = None) -> None:
-        """A fork finds its parent in the `index`."""
+    def __init__(self, logdir: str, index: Index | None = None, is_private: bool = True) -> None:
+        """A fork finds its parent in the `index`. Unless `is_private`, other users may send records."""
         self.logdir = logdir
         self.index = index
+        self._is_private = is_private and not ownership.is_shared()
         self.lock = threading.Lock()  # for the converter and for the health of streams
         self.streams: dict[str, ReceivedStream] = {}
         self.directories: dict[str, Directory] = {}
@@ -150,7 +152,7 @@ class Intake:
             is_late = screen.is_late()
             if info.parent and self.index and not screen.has_inherited:
                 world_size = hello.world_size if hello else info.rank + 1
-                starts_over = forks.inherit(self.index, stream, info.parent, screen, world_size)
+                starts_over = forks.inherit(self.index, stream, screen, world_size, self._is_private)
                 screen.has_inherited = True
             elif starts_over and not is_late:
                 writer.append(start_over.marks())

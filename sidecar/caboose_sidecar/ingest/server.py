@@ -57,7 +57,7 @@ class IngestServer(threading.Thread):
     ) -> None:
         super().__init__(name="ingest", daemon=True)
         self._namespaces = Namespaces()
-        self.intake = Intake(settings.logdir, index)
+        self.intake = Intake(settings.logdir, index, is_private=settings.address is None)
         self.busy_at = time.monotonic()  # when there last was a live trainer or an undelivered journal
         self.trainer_at: float | None = None  # when a trainer's process last lived, between its runs too
         self.turned_at = time.monotonic()

@@ -36,8 +36,10 @@ def check(info: StreamInfo) -> None:
         raise ValueError("the stream's id, rank or attempt is out of range")
     if not 0 <= info.pid < 1 << 31:
         raise ValueError("the stream's pid is out of range")
-    if info.parent and not (is_run_name(info.parent.run) and 0 <= info.parent.step < 1 << 63):
-        raise ValueError("the stream's parent is no run's name and step")
+    if parent := info.parent:
+        is_named = is_run_name(parent.run) or _is_path(parent.run.encode())
+        if not (is_named and 0 <= parent.step < 1 << 63):
+            raise ValueError("the stream's parent is no run's name and step")
 
 
 def _is_path(path: bytes) -> bool:

@@ -1,5 +1,6 @@
 """What the daemon answers to messages that are made by hand."""
 
+import shutil
 import time
 
 import pytest
@@ -67,6 +68,14 @@ def test_a_wrong_run_name_is_refused_and_writes_nothing(shared_lab, socket, name
 @pytest.mark.parametrize("parent", [Parent("../outside", 1), Parent("r", 1 << 63)])
 def test_a_wrong_parent_is_refused(socket, parent):
     assert "parent" in ask(socket, point(1), stream=structs.replace(STREAM, id="d" * 16, parent=parent)).error
+
+
+def test_a_daemon_with_an_address_reads_no_parent_outside_its_log_directory(shared_lab, daemon, socket):
+    assert not ask(socket, point(1), stream=structs.replace(STREAM, id="7" * 16, run="private")).error
+    parent = Parent(str(shutil.copytree(shared_lab.logdir / "private", shared_lab.root / "other" / "r")), 1)
+    fork = structs.replace(STREAM, id="8" * 16, run="fork", parent=parent)
+    assert not ask(socket, point(2), stream=fork).error
+    assert daemon.scalars("fork", "x") == [(2, 2)]
 
 
 def test_nonsense_is_counted_and_the_daemon_goes_on(daemon, socket):

@@ -45,9 +45,9 @@ class TrainerRun:
             goes_on = run.step == step  # the usual case: memory ran out in the first step
             run._outcome = "interrupted", "memory ran out, so Trainer tried a smaller batch size"
         saved = state.stateful_callbacks.get(_CHECKPOINT_KEY, {})
-        reporter.note_checkpoint(saved.get("name"), name_is_made_up=False)
+        reporter.note_checkpoint(saved.get("name"), name_is_made_up=False, logdir=saved.get("logdir"))
         run = reporter.begin_training(step or None, goes_on)
-        state.stateful_callbacks[_CHECKPOINT_KEY] = {"name": run.name}
+        state.stateful_callbacks[_CHECKPOINT_KEY] = {"name": run.name, "logdir": run._handle.settings.logdir}
         return run
 
     def end_training(self) -> None:

@@ -138,6 +138,12 @@ def test_with_no_log_directory_the_run_is_under_the_output_directory(runs, share
     assert len(Accumulator(shared_lab.root / "job" / "runs").scalars("job", "train/loss")) == 4
 
 
+def test_a_branch_into_another_output_directory_has_its_parents_points(runs, shared_lab):
+    first, second = (Accumulator(shared_lab.root / each / "out" / "runs") for each in ("first", "second"))
+    assert [step for step, _ in second.scalars("out", "train/loss")] == [2, 4, 6, 8]
+    assert second.scalars("out", "train/loss")[:2] == first.scalars("out", "train/loss")[:2]
+
+
 def test_the_model_copies_pickles_saves_compiles_and_exports_without_the_hook(runs):
     result = runs["copies"].result
     assert len(result["losses"]) == 6 and len(set(result["losses"])) == 1

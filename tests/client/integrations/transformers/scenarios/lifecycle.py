@@ -162,6 +162,18 @@ def default_place(name):
 
 
 @scenario
+def branch_elsewhere(name):
+    """Each output directory has a log directory of its own, and both runs have the same name."""
+    with mock.patch.dict(os.environ):
+        del os.environ["CABOOSE_LOGDIR"]
+        saves = {"save_strategy": "steps", "save_steps": 4}
+        for directory, checkpoint in ("first/out", None), ("second/out", "first/out/checkpoint-4"):
+            args = arguments(name, output_dir=directory, run_name=None, **saves)
+            trainer(args, callback=(callback := CabooseCallback())).train(resume_from_checkpoint=checkpoint)
+            assert callback.run.flush(timeout=60)
+
+
+@scenario
 def copies(name):
     made = trainer(arguments(name), callback=(callback := CabooseCallback()))
     made.train()
