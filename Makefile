@@ -1,7 +1,7 @@
 # Every target sets up what it needs, in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
-PAGE := sidecar/caboose_sidecar/api/static
+PAGE := sidecar/caboose_sidecar/api/static sidecar/caboose_sidecar/report/static
 UV_INSTALL := $(BIN)/uv pip install --quiet --system-certs --only-binary grpcio
 
 # From conda-forge, for `make test-system`.
@@ -62,7 +62,7 @@ lint: .venv/.has-lint
 # Needs Node.js.
 lint-page: node_modules/.installed
 	node_modules/.bin/eslint $(PAGE)
-	node_modules/.bin/prettier --check $(PAGE)/*.js
+	node_modules/.bin/prettier --check $(PAGE:=/*.js)
 
 node_modules/.installed: package.json
 	npm install --silent --no-package-lock --no-audit --no-fund --ignore-scripts

@@ -20,6 +20,7 @@ from caboose_sidecar.commands import (
     logs,
     plot,
     profile,
+    report,
     run,
     serve,
     show,
@@ -35,7 +36,14 @@ from caboose_sidecar.errors import Refusal
 COMMANDS = {
     "Record a run": [demo.command, run.command],
     "See how it is going": [watch.command, status.command, why.command, profile.command, logs.command],
-    "Use the results": [list_runs.command, plot.command, show.command, diff.command, export.command],
+    "Use the results": [
+        list_runs.command,
+        plot.command,
+        show.command,
+        diff.command,
+        export.command,
+        report.command,
+    ],
     "Keep the log directory tidy": [label.command, tidying.mv, tidying.rm],
     "Manage the daemon": [serve.command, stop.command, sync.command],
 }

@@ -16,7 +16,7 @@ BLUE_BAND = 204, 227, 240  # the first colour, a fifth as strong
 def test_study(lab):
     shell = Shell(lab, COLUMNS=None)
     study, frames = examples(PAGE, "python")
-    launch, table, plots, single, clear_up, undo = examples(PAGE, "sh")
+    launch, table, plots, single, clear_up, undo, report = examples(PAGE, "sh")
 
     def notes():
         runs = json.loads(shell.run("caboose runs --json"))["runs"]
@@ -47,4 +47,5 @@ def test_study(lab):
     shell.run(undo)
     assert notes() == before | after
 
+    assert shell.run(report).startswith("Wrote study.html")
     assert "return.mean" in lab.train(frames).output

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from caboose._shared.guard import say
 from caboose_sidecar.index.series_ids import Kind
 from caboose_sidecar.query.matching import flattened, matching
 from caboose_sidecar.reader.sources import LogDirectory, RemoteDaemon
+
+if TYPE_CHECKING:
+    from caboose_sidecar.report.document import Report
 
 Globs = str | Iterable[str] | None
 _RUN_COLUMNS = ("state", "step", "seconds", "attempts")
@@ -113,6 +116,15 @@ class Reader:
         # A setting may have the name of one of the other columns.
         names = [f"group.{key}" if key in _CURVE_COLUMNS else key for key in keys]
         return self._pandas.DataFrame(rows, columns=[*names, *_CURVE_COLUMNS])
+
+    def report(self, runs: Globs = None, tags: Globs = None, group: Globs = None) -> Report:
+        """What `caboose report` writes. A notebook shows it, and its `html` is the file."""
+        if not isinstance(self._source, LogDirectory):
+            raise ValueError("a report is made from a log directory, not from a daemon's URL")
+        globs, tag_globs = _listed(runs), _listed(tags)
+        if _is_none_at_all(runs, globs) or _is_none_at_all(tags, tag_globs):
+            raise ValueError("an empty list of runs or tags leaves nothing to report")
+        return self._source.report(globs, tags=tag_globs, group=_listed(group))
 
     def scalars(self, runs: Globs = None, tags: Globs = None, history: str = "current") -> Any:
         """Every point that is not hidden, with the columns run, rank, tag, step, time and value.

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from http import HTTPStatus
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -26,6 +26,9 @@ from caboose_sidecar.query.matching import matching
 from caboose_sidecar.query.series import Series
 from caboose_sidecar.query.states import Liveness
 from caboose_sidecar.query.visibility import Selection
+
+if TYPE_CHECKING:
+    from caboose_sidecar.report.document import Report
 
 T = TypeVar("T")
 
@@ -72,6 +75,18 @@ class LogDirectory:
             )
 
         return self._answer(read)
+
+    def report(self, globs: Sequence[str], **asked: Any) -> Report:
+        from caboose_sidecar.report import answers, document
+
+        def read() -> answers.Contents:
+            chosen = listed_runs.chosen_runs(self._index, globs)
+            return answers.contents(self._index, chosen, answers.Question(**asked))
+
+        try:
+            return document.Report(self._read(read))
+        except (NotFound, Refusal) as error:
+            raise ValueError(str(error)) from None
 
     def _answer(self, read: Callable[[], object]) -> list[dict[str, Any]]:
         try:
