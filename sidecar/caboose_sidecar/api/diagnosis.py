@@ -9,7 +9,6 @@ from caboose_sidecar.alerts.diagnosis.answer import diagnose
 from caboose_sidecar.alerts.diagnosis.report import Diagnosis
 from caboose_sidecar.api.models import NoSuch, RunQuery
 from caboose_sidecar.api.parts import WithParts
-from caboose_sidecar.query.catalog import RunView
 from caboose_sidecar.query.profiles import ProfileTree
 
 router = APIRouter(tags=["alerts"])
@@ -18,12 +17,7 @@ router = APIRouter(tags=["alerts"])
 @router.get("/diagnosis", responses={404: {"model": NoSuch}})
 def diagnosis(parts: WithParts, query: Annotated[RunQuery, Query()]) -> Diagnosis:
     """What is wrong with the run's latest attempt, with the main cause first."""
-
-    def read() -> Diagnosis:
-        with RunView(parts.index, query.run) as view:
-            return diagnose(view, parts.ingest.liveness())
-
-    return parts.index.repairing(read)
+    return parts.ask_run(query.run, lambda view: diagnose(view, parts.ingest.liveness()))
 
 
 class ProfileQuery(RunQuery):
@@ -33,9 +27,4 @@ class ProfileQuery(RunQuery):
 @router.get("/profile", responses={404: {"model": NoSuch}})
 def profile(parts: WithParts, query: Annotated[ProfileQuery, Query()]) -> ProfileTree:
     """The tree of where the time of the run's latest attempt goes."""
-
-    def read() -> ProfileTree:
-        with RunView(parts.index, query.run) as view:
-            return view.profile(query.rank)
-
-    return parts.index.repairing(read)
+    return parts.ask_run(query.run, lambda view: view.profile(query.rank))

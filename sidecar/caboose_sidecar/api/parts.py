@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from fastapi import Depends, Request
 
@@ -13,11 +14,14 @@ from caboose_sidecar.api.viewing import Viewing
 from caboose_sidecar.hardware.monitor import HardwareMonitor
 from caboose_sidecar.index.database import Index
 from caboose_sidecar.ingest.server import IngestServer
+from caboose_sidecar.query.catalog import RunView
 from caboose_sidecar.query.overview import Overviews
 from caboose_sidecar.settings import DaemonSettings
 
 if TYPE_CHECKING:
     from caboose_sidecar.destinations.forwarding import Forwarding
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,13 @@ class Parts:
     viewing: Viewing
     long_answers: LongAnswers = field(default_factory=LongAnswers)
     started: float = field(default_factory=time.monotonic)
+
+    def ask_run(self, run: str, question: Callable[[RunView], T]) -> T:
+        def read() -> T:
+            with RunView(self.index, run) as view:
+                return question(view)
+
+        return self.index.repairing(read)
 
 
 async def _parts(request: Request) -> Parts:

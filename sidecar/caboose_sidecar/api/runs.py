@@ -106,9 +106,4 @@ def tags_of(view: RunView, hidden_too: bool = False) -> object:
 @router.get("/tags", response_model=Tags, responses={404: {"model": NoSuch}})
 def tags(parts: WithParts, query: Annotated[TagsQuery, Query()]) -> object:
     """The tags of all of a run's ranks."""
-
-    def read() -> object:
-        with RunView(parts.index, query.run) as view:
-            return tags_of(view, query.history == "all")
-
-    return parts.index.repairing(read)
+    return parts.ask_run(query.run, lambda view: tags_of(view, query.history == "all"))

@@ -54,11 +54,7 @@ class Console:
 
 
 def _answer(parts: Parts, run: str, answer: Callable[[RunView], object]) -> Response:
-    def read() -> bytes:
-        with RunView(parts.index, run) as view:
-            return json.encode(answer(view))
-
-    return Response(parts.index.repairing(read), media_type="application/json")
+    return Response(json.encode(parts.ask_run(run, answer)), media_type="application/json")
 
 
 @router.get("/line", response_model=lines.Line)
