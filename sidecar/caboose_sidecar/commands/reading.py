@@ -8,21 +8,24 @@ import os
 import sqlite3
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 import click
 import msgspec
 from tqdm import tqdm
 
+from caboose import __version__
 from caboose._shared.places import HARDWARE_DIRECTORY
 from caboose_sidecar.discovery.left_journals import deliver_left_journals
 from caboose_sidecar.errors import Refusal
 from caboose_sidecar.index.backlog import backlog_of
 from caboose_sidecar.index.database import Index
 from caboose_sidecar.logdir import layout, moves
-from caboose_sidecar.query import catalog
+from caboose_sidecar.query import catalog, remembered
 from caboose_sidecar.query.catalog import NotFound, RunView
 from caboose_sidecar.query.overview import Overviews
 from caboose_sidecar.query.states import LIVE_STATES, Liveness
+from caboose_sidecar.query.study import Lister
 
 
 @contextlib.contextmanager
@@ -116,6 +119,10 @@ def catch_up(index: Index, directories: Iterable[str]) -> None:
         ) as bar:
             for size in index.blocks(db, (each.directory for each in unread)):
                 bar.update(size)
+
+
+def lister(index: Index) -> Lister:
+    return partial(remembered.list_runs, index, __version__, partial(catch_up, index))
 
 
 def print_json(answer: object) -> None:

@@ -11,7 +11,6 @@ import hashlib
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -64,9 +63,7 @@ def write(
     """`tags` are those that fit the `globs`."""
     # These come first, so that what a run logs during the export is taken for a change by the next.
     stats = index.stats(directory for ranks in chosen.values() for directory in ranks.values())
-    runs = remembered.list_runs(
-        index, __version__, partial(reading.catch_up, index), chosen, listed_runs.Wanted()
-    )
+    runs = reading.lister(index)(chosen, listed_runs.Wanted())
     schema = _POINTS.append(pa.field("attempt", pa.int64())) if hidden_too else _POINTS
     # The file with no name's points is there so that a query works before there is any run.
     paths = {

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 
-from caboose import __version__
 from caboose._shared.guard import say
 from caboose_sidecar.commands import reading
 from caboose_sidecar.index.database import Index
-from caboose_sidecar.query import listed_runs, remembered, study
+from caboose_sidecar.query import listed_runs, study
 from caboose_sidecar.query.filters import Filter
 from caboose_sidecar.query.judging import Asked
 from caboose_sidecar.query.matching import matching
@@ -18,7 +16,7 @@ from caboose_sidecar.query.study import Question, Study
 
 def ask(index: Index, globs: Sequence[str], where: Sequence[str], question: Question) -> Study:
     conditions = Filter(where)
-    list_runs = partial(remembered.list_runs, index, __version__, partial(reading.catch_up, index))
+    list_runs = reading.lister(index)
     chosen = study.filtered(list_runs, reading.find_runs(index, globs), conditions)
     found = study.study(index, list_runs, chosen, question)
     shown = [column.tag for column in found.columns]

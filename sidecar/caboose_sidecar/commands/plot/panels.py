@@ -5,17 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 
-from caboose import __version__
 from caboose_sidecar.commands import reading, tables
 from caboose_sidecar.commands.chart import Line
 from caboose_sidecar.errors import Refusal
 from caboose_sidecar.index.database import Index
 from caboose_sidecar.index.points import Points
-from caboose_sidecar.query import curves, listed_runs, reduce, remembered
+from caboose_sidecar.query import curves, listed_runs, reduce
 from caboose_sidecar.query.catalog import RunView
 from caboose_sidecar.query.filters import Filter
 from caboose_sidecar.query.listed_runs import Chosen, Wanted
@@ -63,7 +61,7 @@ class Panel:
 def ask(index: Index, question: Question, points: int) -> list[Panel]:
     """A run's curve is thinned to that many points."""
     chosen = reading.find_runs(index, question.globs)
-    runs = remembered.list_runs(index, __version__, partial(reading.catch_up, index), chosen, Wanted())
+    runs = reading.lister(index)(chosen, Wanted())
     if not (runs := Filter(question.where).kept(runs)):
         raise Refusal("no run meets these filters" if chosen else f"there is no run in {index.logdir}")
     chosen = {run.name: chosen[run.name] for run in runs}

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from functools import partial
 
 import click
 
-from caboose import __version__
 from caboose._shared.guard import printable, say
 from caboose_sidecar.commands import reading
 from caboose_sidecar.commands.tidying import safeguards
@@ -17,7 +15,7 @@ from caboose_sidecar.errors import Refusal
 from caboose_sidecar.index.database import Index
 from caboose_sidecar.logdir import moves, trash
 from caboose_sidecar.logdir.trash import Removed
-from caboose_sidecar.query import remembered, study
+from caboose_sidecar.query import study
 from caboose_sidecar.query.catalog import NotFound
 from caboose_sidecar.query.filters import Filter
 from caboose_sidecar.query.listed_runs import Chosen
@@ -84,7 +82,7 @@ def undo(index: Index, spool: str, globs: Sequence[str], dry_run: bool) -> None:
 
 
 def _kept(index: Index, globs: Sequence[str], where: Sequence[str]) -> Chosen:
-    list_runs = partial(remembered.list_runs, index, __version__, partial(reading.catch_up, index))
+    list_runs = reading.lister(index)
     return index.repairing(lambda: study.filtered(list_runs, reading.whole_runs(index, globs), Filter(where)))
 
 
