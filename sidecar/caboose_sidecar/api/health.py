@@ -63,7 +63,7 @@ def _destinations(parts: Parts) -> Iterator[DestinationStatus]:
 def status(parts: WithParts, request: Request) -> Status:
     """Live and recent runs, the hardware, and the daemon's own state."""
     if "caboose-page" in request.headers:
-        parts.viewing.page_seen_at = time.monotonic()
+        parts.page_seen_at = time.monotonic()
     settings, ingest, index = parts.settings, parts.ingest, parts.index
     try:
         found = index.repairing(
@@ -77,7 +77,7 @@ def status(parts: WithParts, request: Request) -> Status:
         version=__version__,
         pid=os.getpid(),
         url=parts.url,
-        tensorboard=parts.viewing.tensorboard_url(),
+        tensorboard=parts.tensorboard_url(),
         addresses=[to_text(each) for each in (settings.address, derived_address(settings.logdir)) if each],
         spool=to_text(settings.spool),
         self_started=settings.self_started,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,7 +11,6 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 from fastapi import Depends, Request
 
 from caboose_sidecar.api.limits import LongAnswers
-from caboose_sidecar.api.viewing import Viewing
 from caboose_sidecar.hardware.monitor import HardwareMonitor
 from caboose_sidecar.index.database import Index
 from caboose_sidecar.ingest.server import IngestServer
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Parts:
     settings: DaemonSettings
     url: str
@@ -33,7 +33,8 @@ class Parts:
     monitor: HardwareMonitor
     forwarding: Forwarding | None  # None with no destination
     overviews: Overviews
-    viewing: Viewing
+    tensorboard_url: Callable[[], str | None] = lambda: None
+    page_seen_at: float = -math.inf  # on the monotonic clock
     long_answers: LongAnswers = field(default_factory=LongAnswers)
     started: float = field(default_factory=time.monotonic)
 

@@ -6,7 +6,6 @@ import signal
 import time
 
 from caboose._shared.guard import say
-from caboose_sidecar.api.viewing import Viewing
 from caboose_sidecar.ingest.server import IngestServer
 from caboose_sidecar.settings import DaemonSettings
 
@@ -17,8 +16,7 @@ _PAGE_PAUSE_SECONDS = 6.0
 class Lifetime:
     """SIGTERM starts a drain. SIGINT, or a second SIGTERM, stops at once."""
 
-    def __init__(self, settings: DaemonSettings, viewing: Viewing) -> None:
-        self._viewing = viewing
+    def __init__(self, settings: DaemonSettings) -> None:
         self._settings = settings
         self._started_at = time.monotonic()
         self._terminated_at: float | None = None
@@ -36,7 +34,7 @@ class Lifetime:
     def is_draining(self) -> bool:
         return self._terminated_at is not None
 
-    def is_over(self, ingest: IngestServer, forwarding_lags: bool) -> bool:
+    def is_over(self, ingest: IngestServer, page_seen_at: float, forwarding_lags: bool) -> bool:
         settings = self._settings
         idle_seconds = ingest.looked_at - ingest.busy_at
         if self._stop_now:
@@ -45,9 +43,7 @@ class Lifetime:
             drained = ingest.looked_at > since and idle_seconds > 0
             return drained or time.monotonic() - since > settings.drain_timeout
         if settings.self_started:
-            is_watched = time.monotonic() - self._viewing.page_seen_at < max(
-                settings.idle_exit, _PAGE_PAUSE_SECONDS
-            )
+            is_watched = time.monotonic() - page_seen_at < max(settings.idle_exit, _PAGE_PAUSE_SECONDS)
             return (
                 idle_seconds > max(settings.idle_exit, _WATCHED_SECONDS * is_watched) and not forwarding_lags
             )

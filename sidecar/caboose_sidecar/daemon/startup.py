@@ -100,8 +100,4 @@ def _serve(settings: DaemonSettings) -> bool:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MOST_DESCRIPTORS)), hard))
     from caboose_sidecar.daemon import wiring
 
-    def on_ready(url: str) -> None:
-        if not settings.self_started:
-            say(f"serving {settings.logdir}, status at {url}/status")
-
-    return wiring.serve(settings, on_ready)
+    return wiring.serve(settings)

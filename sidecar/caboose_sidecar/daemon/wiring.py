@@ -7,12 +7,12 @@ import gc
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from caboose._shared import ownership, places
-from caboose_sidecar.api.viewing import Viewing
+from caboose._shared.guard import say
 from caboose_sidecar.daemon import listening
 from caboose_sidecar.daemon.hparams_columns import HparamsColumns
 from caboose_sidecar.daemon.lifetime import Lifetime
@@ -28,6 +28,7 @@ from caboose_sidecar.query.overview import Overviews
 from caboose_sidecar.settings import DaemonSettings
 
 if TYPE_CHECKING:
+    from caboose_sidecar.api.parts import Parts
     from caboose_sidecar.destinations.forwarding import Forwarding
 
 _JOIN_SECONDS = 10.0
@@ -60,12 +61,12 @@ class _Readers:
         return self.forwarding is not None and self.forwarding.is_catching_up
 
 
-def serve(settings: DaemonSettings, on_ready: Callable[[str], None]) -> bool:
+def serve(settings: DaemonSettings) -> bool:
     """Run until told to stop, and say whether a destination still hangs.
 
     The caller is the log directory's sole writer on this host.
     """
-    lifetime = Lifetime(settings, viewing := Viewing())
+    lifetime = Lifetime(settings)
     with contextlib.ExitStack() as stack:
         is_required = settings.http is not None and not settings.self_started
         http_socket, url = listening.http_socket(settings.http, is_required)
@@ -84,22 +85,19 @@ def serve(settings: DaemonSettings, on_ready: Callable[[str], None]) -> bool:
         monitor.start()
         serves_other_hosts = settings.address and not places.is_local(settings.address)
         index = Index(settings.logdir, settings.cache_dir, gives_up=True)
-        ingest = IngestServer(
-            settings,
-            listener,
-            monitor,
-            index,
-            listening.url_for_other_hosts(http_socket, url) if serves_other_hosts else url,
-        )
+        told_url = listening.url_for_other_hosts(http_socket, url) if serves_other_hosts else url
+        ingest = IngestServer(settings, listener, monitor, index, told_url)
         ingest.start()
         readers = _Readers(settings, ingest, index)
         forwarding = readers.forwarding
         threading.Thread(target=keep_warm, args=(index, readers.unindexed), name="index", daemon=True).start()
         places_of_index = settings.cache_dir, settings.logdir
         threading.Thread(target=keep_clean, args=places_of_index, name="cleanup", daemon=True).start()
-        http = stack.enter_context(
-            _http(http_socket, url, settings, index, ingest, monitor, forwarding, viewing)
-        )
+        # Imported only now, with ingest already running: the API takes longer than all the rest of the start.
+        from caboose_sidecar.api.parts import Parts
+
+        parts = Parts(settings, url, index, ingest, monitor, forwarding, Overviews(index))
+        http = stack.enter_context(_http(http_socket, parts))
         if forwarding:
             forwarding.start()  # only now, so that their imports do not race with the API's
             if not settings.self_started and (refusal := forwarding.first_wrong()):
@@ -107,15 +105,16 @@ def serve(settings: DaemonSettings, on_ready: Callable[[str], None]) -> bool:
                 forwarding.finish(catch_up_seconds=0)
                 raise Refusal(refusal)
         gc.freeze()  # or each full collection would go through all that was imported, and hold up ingest
-        on_ready(url)
+        if not settings.self_started:
+            say(f"serving {settings.logdir}, status at {url}/status")
         if settings.tensorboard:
             from caboose_sidecar.daemon import tensorboard_server
 
-            viewing.tensorboard_url = stack.enter_context(
+            parts.tensorboard_url = stack.enter_context(
                 tensorboard_server.running(settings.logdir, settings.http_token)
             ).live_url
 
-        _wait_for_the_end(settings, lifetime, ingest, http, readers)
+        _wait_for_the_end(lifetime, parts, http, readers)
         _stop(ingest)
         listener.finish()
         readers.notify()
@@ -129,27 +128,15 @@ def _stop(ingest: IngestServer) -> None:
 
 
 @contextlib.contextmanager
-def _http(
-    http_socket: socket.socket,
-    url: str,
-    settings: DaemonSettings,
-    index: Index,
-    ingest: IngestServer,
-    monitor: HardwareMonitor,
-    forwarding: Forwarding | None,
-    viewing: Viewing,
-) -> Iterator[threading.Thread]:
-    # Imported only now, with ingest already running: this takes longer than all the rest of the start.
+def _http(http_socket: socket.socket, parts: Parts) -> Iterator[threading.Thread]:
     import uvicorn
 
     from caboose_sidecar.api.access import AccessCheck
     from caboose_sidecar.api.app import make_app
     from caboose_sidecar.api.limits import BoundedProtocol
-    from caboose_sidecar.api.parts import Parts
 
-    app = make_app(Parts(settings, url, index, ingest, monitor, forwarding, Overviews(index), viewing))
     config = uvicorn.Config(
-        AccessCheck(app, settings.http_token),
+        AccessCheck(make_app(parts), parts.settings.http_token),
         loop="asyncio",
         http=BoundedProtocol,
         backlog=_BACKLOG,
@@ -170,19 +157,14 @@ def _http(
         thread.join(2)
 
 
-def _wait_for_the_end(
-    settings: DaemonSettings,
-    lifetime: Lifetime,
-    ingest: IngestServer,
-    http: threading.Thread,
-    readers: _Readers,
-) -> None:
-    while not lifetime.is_over(ingest, readers.are_catching_up):
+def _wait_for_the_end(lifetime: Lifetime, parts: Parts, http: threading.Thread, readers: _Readers) -> None:
+    ingest = parts.ingest
+    while not lifetime.is_over(ingest, parts.page_seen_at, readers.are_catching_up):
         if not (ingest.is_alive() and http.is_alive()):
             raise Refusal("the daemon has failed; what it had not stored waits in the spool")
         readers.notify()
         if lost := runtime_files.keep_and_find_lost():
-            if settings.self_started:  # its trainers start another, which new ones can find
+            if parts.settings.self_started:  # its trainers start another, which new ones can find
                 return
             ingest.intake.problems[lost] = f"{lost} was deleted, so new trainers may not find this daemon"
         if lifetime.is_draining:
