@@ -5,6 +5,10 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+import time
+from collections.abc import Iterator
+
+from caboose_sidecar.errors import Refusal
 
 
 class DirectoryLock:
@@ -32,3 +36,16 @@ class DirectoryLock:
         if self._fd is not None:
             os.close(self._fd)
         self._fd = None
+
+
+@contextlib.contextmanager
+def held(path: str, refusal: str, wait_seconds: float = 0.0) -> Iterator[None]:
+    lock, deadline = DirectoryLock(path), time.monotonic() + wait_seconds
+    try:
+        while not lock.take():
+            if time.monotonic() >= deadline:
+                raise Refusal(refusal)
+            time.sleep(0.05)
+        yield
+    finally:
+        lock.release()

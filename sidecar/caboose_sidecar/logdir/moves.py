@@ -11,13 +11,12 @@ import json
 import os
 import shutil
 import stat
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
 
 from caboose._shared.guard import warn_once
 from caboose_sidecar.errors import Refusal
-from caboose_sidecar.logdir.directory_lock import DirectoryLock
+from caboose_sidecar.logdir import directory_lock
 from caboose_sidecar.logdir.layout import TRASH
 from caboose_sidecar.logdir.writer import fsync_path
 
@@ -32,12 +31,8 @@ _LOCK_SECONDS = 60.0
 @contextlib.contextmanager
 def locked(logdir: str) -> Iterator[None]:
     """No other command of this host moves files meanwhile, and no plan is unfinished."""
-    lock, deadline = DirectoryLock(os.path.join(logdir, TRASH)), time.monotonic() + _LOCK_SECONDS
-    try:
-        while not lock.take():
-            if time.monotonic() > deadline:
-                raise Refusal(f"another `caboose mv` or `caboose rm` is still at work in {logdir}")
-            time.sleep(0.05)
+    refusal = f"another `caboose mv` or `caboose rm` is still at work in {logdir}"
+    with directory_lock.held(os.path.join(logdir, TRASH), refusal, _LOCK_SECONDS):
         if (plan := Path(logdir, _PLAN)).exists():
             try:
                 moves = [(source, target) for source, target in json.loads(plan.read_bytes())]
@@ -46,8 +41,6 @@ def locked(logdir: str) -> Iterator[None]:
                 raise Refusal(f"cannot follow {plan}: {error}") from None
             _follow(logdir, moves)
         yield
-    finally:
-        lock.release()
 
 
 def finish_interrupted(logdir: str) -> None:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from http import HTTPStatus
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -23,26 +22,13 @@ from caboose_sidecar.logdir import moves
 from caboose_sidecar.query import curves, listed_runs, study
 from caboose_sidecar.query.catalog import NotFound
 from caboose_sidecar.query.matching import matching
-from caboose_sidecar.query.series import Series
 from caboose_sidecar.query.states import Liveness
-from caboose_sidecar.query.visibility import Selection
+from caboose_sidecar.query.whole_series import Part, parts_of
 
 if TYPE_CHECKING:
     from caboose_sidecar.report.document import Report
 
 T = TypeVar("T")
-
-
-class Part(NamedTuple):
-    """Some points of one series."""
-
-    run: str
-    rank: int
-    tag: str
-    steps: Any
-    times: Any
-    values: Any
-    attempts: Sequence[int | None]  # empty, unless the hidden points are wanted too
 
 
 def _objects(values: Sequence[Any]) -> Any:
@@ -105,26 +91,12 @@ class LogDirectory:
         self, kind: Kind, runs: Sequence[str], tags: Sequence[str], hidden_too: bool
     ) -> Iterator[Part]:
         for view in listed_runs.views(self._index, listed_runs.chosen_runs(self._index, runs)):
-            for tag in matching(view.tags(kind, hidden_too), tags):
-                for rank in view.ranks_with(kind, tag):
-                    series = view.series(kind, tag, rank, Selection(hidden_too=hidden_too))
-                    for columns in _columns(series, kind, hidden_too):
-                        yield Part(view.name, rank, tag, *columns)
+            for part in parts_of(view, kind, matching(view.tags(kind, hidden_too), tags), hidden_too):
+                yield part if kind == "scalars" else _decoded(part)
 
 
-def _columns(series: Series, kind: Kind, is_numbered: bool) -> Iterator[tuple[Any, Any, Any, Any]]:
-    if kind == "scalars":
-        numbers = series.attempts() if is_numbered else itertools.repeat([])
-        for block, attempts in zip(series.points(), numbers, strict=False):
-            yield block["step"], block["time"], block["value"], attempts
-    elif texts := list(series.text_places()):
-        steps, times, keys = zip(*texts, strict=True)
-        yield (
-            np.array(steps),
-            np.array(times),
-            _objects([msgspec.json.decode(series.text(key)) for key in keys]),
-            [series.attempt_of_text(key) for key in keys] if is_numbered else [],
-        )
+def _decoded(part: Part) -> Part:
+    return part._replace(values=_objects([msgspec.json.decode(text) for text in part.values]))
 
 
 class RemoteDaemon:

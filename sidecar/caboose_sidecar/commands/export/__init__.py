@@ -15,7 +15,6 @@ _FORMS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet"}
 
 @click.command("export")
 @click.argument("named", metavar="[RUN]...", nargs=-1)
-@options.logdir
 @click.option("--run", "runs", metavar="RUN", multiple=True, help="The same as naming the run.")
 @click.option(
     "--tag",
@@ -43,18 +42,15 @@ _FORMS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet"}
     default="-",
     help="A file, or for parquet a folder. By default standard output.",
 )
-@options.spool
-@options.cache_dir
+@options.reading
 def command(
     named: tuple[str, ...],
-    logdir: str,
     runs: tuple[str, ...],
     tags: tuple[str, ...],
     history: str,
     form: str | None,
     output: str,
-    spool: str,
-    cache_dir: str,
+    **places: str,
 ) -> None:
     """Write every point of the runs that fit these names or globs, or of all. Needs no daemon."""
     from caboose_sidecar.commands import reading
@@ -65,5 +61,5 @@ def command(
         raise click.UsageError("--format parquet writes a folder, so name one with -o")
     if form == "parquet" and not find_spec("pyarrow"):
         raise Refusal("--format parquet needs pyarrow: install caboose[parquet]")
-    with reading.opened(logdir, cache_dir, spool) as index:
+    with reading.opened(**places) as index:
         rows.run(index, named + runs, tags, history == "all", form, output)

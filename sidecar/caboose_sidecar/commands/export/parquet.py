@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -23,14 +22,13 @@ from pyarrow import parquet
 from caboose import __version__
 from caboose._shared.guard import printable
 from caboose_sidecar.commands import reading
-from caboose_sidecar.errors import Refusal
 from caboose_sidecar.index.database import Index
-from caboose_sidecar.logdir.directory_lock import DirectoryLock
+from caboose_sidecar.logdir import directory_lock
 from caboose_sidecar.logdir.writer import fsync_path
 from caboose_sidecar.query import listed_runs, remembered
 from caboose_sidecar.query.catalog import RunView
 from caboose_sidecar.query.listed_runs import Chosen, ListedRun
-from caboose_sidecar.query.visibility import Selection
+from caboose_sidecar.query.whole_series import parts_of
 
 _ROWS_A_GROUP = 1 << 18
 _SERIES_A_GROUP = 2000  # each costs memory of its own, however short it is
@@ -74,7 +72,7 @@ def write(
         run.name: _digest([__version__, sorted(globs), remembered.signature(chosen[run.name], stats)])
         for run in runs
     }
-    with _locked(output):
+    with directory_lock.held(str(output / "scalars"), f"another export is writing to {output}"):
         own = {path for path in (output / "scalars").glob("*") if _OWN_NAME.fullmatch(path.name)}
         for path in (dropped := own - set(paths.values())):
             path.unlink()
@@ -82,25 +80,10 @@ def write(
         _store_runs(output / "runs" / "runs.parquet", runs)
         changed = {name: chosen[name] for name in sources if _source_of(paths[name]) != sources[name]}
         for view in listed_runs.views(index, changed):
-            _store(
-                paths[view.name],
-                sources[view.name],
-                schema,
-                _grouped(_points(view, tags, hidden_too, schema)),
-            )
+            points = _grouped(_points(view, tags, hidden_too, schema))
+            _store(paths[view.name], sources[view.name], schema, points)
     counts = f"{len(changed)} written, {len(runs) - len(changed)} unchanged, {len(dropped)} dropped"
     click.echo(printable(f"runs in {output}: {counts}"))
-
-
-@contextlib.contextmanager
-def _locked(output: Path) -> Iterator[None]:
-    lock = DirectoryLock(str(output / "scalars"))
-    try:
-        if not lock.take():
-            raise Refusal(f"another export is writing to {output}")
-        yield
-    finally:
-        lock.release()
 
 
 def _digest(value: object) -> str:
@@ -145,22 +128,12 @@ def _store_runs(path: Path, runs: Sequence[ListedRun]) -> None:
 
 
 def _points(view: RunView, tags: set[str], hidden_too: bool, schema: Any) -> Iterator[Any]:
-    for tag in (tag for tag in view.tags("scalars", hidden_too) if not tags or tag in tags):
-        for rank in view.ranks_with("scalars", tag):
-            series = view.series("scalars", tag, rank, Selection(hidden_too=hidden_too))
-            numbers = series.attempts() if hidden_too else itertools.repeat(None)
-            for block, attempts in zip(series.points(), numbers, strict=False):
-                zeros = np.zeros(len(block), np.int32)
-                run, tag_column = (pa.DictionaryArray.from_arrays(zeros, [name]) for name in (view.name, tag))
-                columns = [
-                    run,
-                    np.full(len(block), rank),
-                    tag_column,
-                    block["step"],
-                    block["time"],
-                    block["value"],
-                ]
-                yield pa.record_batch(columns + [attempts] * hidden_too, schema)
+    wanted = (tag for tag in view.tags("scalars", hidden_too) if not tags or tag in tags)
+    for part in parts_of(view, "scalars", wanted, hidden_too):
+        zeros = np.zeros(len(part.steps), np.int32)
+        run, tag = (pa.DictionaryArray.from_arrays(zeros, [name]) for name in (part.run, part.tag))
+        columns = [run, np.full(len(zeros), part.rank), tag, part.steps, part.times, part.values]
+        yield pa.record_batch(columns + [part.attempts] * hidden_too, schema)
 
 
 def _grouped(batches: Iterable[Any]) -> Iterator[Any]:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import click
 from msgspec import Raw, json
@@ -18,21 +17,12 @@ from caboose_sidecar.index.database import Index
 from caboose_sidecar.index.series_ids import Kind
 from caboose_sidecar.logdir.listing import Listing
 from caboose_sidecar.query import catalog, listed_runs, output_formats
-from caboose_sidecar.query.catalog import NotFound, RunView
+from caboose_sidecar.query.catalog import NotFound
 from caboose_sidecar.query.matching import matching
 from caboose_sidecar.query.overview import directory_problems
-from caboose_sidecar.query.visibility import Selection
+from caboose_sidecar.query.whole_series import Part, parts_of
 
 _KINDS: tuple[Kind, ...] = ("scalars", "text")
-
-
-class _Rows(NamedTuple):
-    run: str
-    rank: int
-    tag: str
-    kind: Kind
-    points: Iterable[tuple[int, float, Any]]  # a text's value is its JSON
-    attempts: Sequence[int | None] | None  # of each point, if the hidden ones are wanted too
 
 
 def run(
@@ -56,16 +46,17 @@ def run(
 def _write_lines(
     index: Index, chosen: listed_runs.Chosen, tags: set[str], hidden_too: bool, form: str, output: str
 ) -> None:
-    selection = Selection(hidden_too=hidden_too)
     on_terminal = output == "-" and sys.stdout.isatty()
     with click.open_file(output, "wb") as file:
         if form == "csv":
             header = ["run", "rank", "tag", "step", "time", "value", "text"] + ["attempt"] * hidden_too
             file.write(output_formats.csv_lines([header]))
         for view in listed_runs.views(index, chosen):
-            for rows in _rows(view, tags, selection):
-                lines = _csv(rows) if form == "csv" else _json_lines(rows)
-                file.write(_for_terminal(lines) if on_terminal else lines)
+            for kind in _KINDS:
+                wanted = (tag for tag in view.tags(kind, hidden_too=True) if not tags or tag in tags)
+                for part in parts_of(view, kind, wanted, hidden_too):
+                    lines = _csv(part, kind) if form == "csv" else _json_lines(part, kind)
+                    file.write(_for_terminal(lines) if on_terminal else lines)
         file.flush()  # here, where a closed pipe or a full disk is handled, and not at exit
 
 
@@ -80,46 +71,32 @@ def _prepare(index: Index, chosen: dict[str, dict[int, str]], globs: Sequence[st
     return set(matching(found, globs)) if globs else set()
 
 
-def _rows(view: RunView, tags: set[str], selection: Selection) -> Iterator[_Rows]:
-    for kind in _KINDS:
-        for tag in (tag for tag in view.tags(kind, hidden_too=True) if not tags or tag in tags):
-            for rank in view.ranks_with(kind, tag):
-                series = view.series(kind, tag, rank, selection)
-                numbers = series.attempts() if selection.hidden_too else itertools.repeat(None)
-                for block, attempts in zip(series.points(), numbers, strict=False):
-                    yield _Rows(view.name, rank, tag, kind, output_formats.point_rows(block), attempts)
-                for step, time, key in series.text_places():
-                    attempts = [series.attempt_of_text(key)] if selection.hidden_too else None
-                    yield _Rows(view.name, rank, tag, kind, [(step, time, series.text(key))], attempts)
+def _points(part: Part, kind: Kind) -> Iterable[tuple[int, float, Any]]:
+    values = output_formats.numbers(part.values) if kind == "scalars" else part.values
+    return zip(part.steps.tolist(), part.times.tolist(), values, strict=True)
 
 
-def _csv(rows: _Rows) -> bytes:
-    start = output_formats.spreadsheet_text(rows.run), rows.rank, output_formats.spreadsheet_text(rows.tag)
+def _csv(part: Part, kind: Kind) -> bytes:
+    start = output_formats.spreadsheet_text(part.run), part.rank, output_formats.spreadsheet_text(part.tag)
+    points = _points(part, kind)
     lines: Iterable[tuple[Any, ...]]
-    if rows.kind == "scalars":
-        lines = ((*start, *point, "") for point in rows.points)
+    if kind == "scalars":
+        lines = ((*start, *point, "") for point in points)
     else:
-        lines = ((*start, step, time, "", output_formats.text_cell(text)) for step, time, text in rows.points)
-    if rows.attempts is not None:
-        lines = ((*line, number) for line, number in zip(lines, rows.attempts, strict=True))
+        lines = ((*start, step, time, "", output_formats.text_cell(text)) for step, time, text in points)
+    if part.attempts:
+        lines = ((*line, number) for line, number in zip(lines, part.attempts, strict=True))
     return output_formats.csv_lines(lines)
 
 
-def _json_lines(rows: _Rows) -> bytes:
-    start = {"run": rows.run, "rank": rows.rank, "tag": rows.tag}
-    scalar = rows.kind == "scalars"
+def _json_lines(part: Part, kind: Kind) -> bytes:
+    start = {"run": part.run, "rank": part.rank, "tag": part.tag, "kind": kind.removesuffix("s")}
     lines: Iterable[dict[str, Any]] = (
-        {
-            **start,
-            "kind": "scalar" if scalar else "text",
-            "step": step,
-            "time": time,
-            "value": value if scalar else Raw(value),
-        }
-        for step, time, value in rows.points
+        {**start, "step": step, "time": time, "value": value if kind == "scalars" else Raw(value)}
+        for step, time, value in _points(part, kind)
     )
-    if rows.attempts is not None:
-        lines = (line | {"attempt": number} for line, number in zip(lines, rows.attempts, strict=True))
+    if part.attempts:
+        lines = (line | {"attempt": number} for line, number in zip(lines, part.attempts, strict=True))
     return json.Encoder().encode_lines(lines)
 
 
