@@ -30,8 +30,7 @@ def list_alerts(parts: WithParts, query: Annotated[AlertsQuery, Query()]) -> Ale
         else:
             with RunView(parts.index, query.run) as view:
                 directories, until = list(view.directories.values()), view.until
-        page = alerts.later_than(parts.index, directories, query.after, query.kind, query.limit, until)
-        more = page and alerts.later_than(parts.index, directories, page[-1].time, query.kind, 1, until)
+        page, more = alerts.later_than(parts.index, directories, query.after, query.kind, query.limit, until)
         return Alerts(page, next=repr(page[-1].time) if more else None)
 
     return parts.index.repairing(read)

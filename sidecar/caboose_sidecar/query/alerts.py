@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from msgspec import json
@@ -39,60 +40,47 @@ def report_of(
     directory: str, alert: AlertNote, attempt: int | None = None, hidden: bool = False
 ) -> AlertReport:
     run, rank = (None, None) if layout.is_host_directory(directory) else layout.run_and_rank(directory)
-    return AlertReport(
-        run,
-        rank,
-        alert.kind,
-        alert.step if alert.has_step else None,
-        alert.time,
-        alert.message,
-        attempt,
-        alert.subject,
-        hidden,
-    )
+    step = alert.step if alert.has_step else None
+    return AlertReport(run, rank, alert.kind, step, alert.time, alert.message, attempt, alert.subject, hidden)
 
 
 def _select(
-    db: sqlite3.Connection,
-    directories: Iterable[str],
-    condition: str,
-    order: str,
-    limit: int,
-    until: int | None,
-    *values: object,
-) -> list[tuple[str, AlertNote, int | None, bool]]:
+    db: sqlite3.Connection, directories: Iterable[str], until: int | None, clauses: str, *values: object
+) -> Iterator[tuple[AlertReport, AlertNote]]:
     wanted = set(directories)
-    found: list[tuple[str, AlertNote, int | None, bool]] = []
     runs = by_run(wanted)
-    history = functools.cache(lambda run: history_of(db, runs.get(run, {}), until))
-    query = f"SELECT directory, stream, record FROM alerts WHERE {condition} ORDER BY time {order}"
-    for directory, stream, record in db.execute(query, values):
+    history = functools.cache(lambda run: history_of(db, runs[run], until))
+    for directory, stream, record in db.execute(
+        f"SELECT directory, stream, record FROM alerts {clauses}", values
+    ):
         if directory in wanted:
             alert = json.decode(record, type=AlertNote)
-            # Equal times stay on one page, as a page's cursor is a time.
-            if len(found) >= limit and alert.time != found[-1][1].time:
-                break
             run, rank = layout.run_and_rank(directory)
             if run not in runs:  # a host's
-                found.append((directory, alert, None, False))
+                yield report_of(directory, alert), alert
             elif stream in (of_run := history(run)).streams[rank]:
                 hidden = of_run.hides(rank, stream, alert.step if alert.has_step else None)
-                found.append((directory, alert, of_run.number_of(rank, stream), hidden))
-    return found
+                yield report_of(directory, alert, of_run.number_of(rank, stream), hidden), alert
 
 
 def newest(
     db: sqlite3.Connection, directories: Iterable[str], limit: int, until: int | None = None
 ) -> list[AlertReport]:
-    return [report_of(*each) for each in _select(db, directories, "1", "DESC", limit, until)]
+    return [
+        report for report, _ in itertools.islice(_select(db, directories, until, "ORDER BY time DESC"), limit)
+    ]
 
 
 def later_than(
     index: Index, directories: list[str], time: float, kind: str | None, limit: int, until: int | None = None
-) -> list[FullAlertReport]:
-    """The oldest first."""
+) -> tuple[list[FullAlertReport], bool]:
+    """A page of them, the oldest first, and whether more follow."""
+    page: list[FullAlertReport] = []
+    clauses = "WHERE time > ? AND kind = coalesce(?, kind) ORDER BY time"
     with contextlib.closing(index.snapshot(directories, hurried=True)) as db:
-        found = _select(
-            db, directories, "time > ? AND kind = coalesce(?, kind)", "ASC", limit, until, time, kind
-        )
-    return [FullAlertReport(**vars(report_of(*each)), hardware=each[1].hardware) for each in found]
+        for report, alert in _select(db, directories, until, clauses, time, kind):
+            # Equal times stay on one page, as a page's cursor is a time.
+            if len(page) >= limit and report.time != page[-1].time:
+                return page, True
+            page.append(FullAlertReport(**vars(report), hardware=alert.hardware))
+    return page, False
