@@ -59,7 +59,7 @@ def count_caboose(directory: str) -> int:
     index = Index(directory, f"{directory}/check")
     return sum(
         len(block)
-        for view in catalog.each_run(index, catalog.known_runs(index))
+        for view in catalog.each_run(index, index.listing().runs())
         for tag in view.tags("scalars")
         if tag.startswith(PREFIX)
         for block in view.series("scalars", tag, 0, Selection()).points()

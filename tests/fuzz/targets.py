@@ -103,7 +103,7 @@ def _check_written(events):
 def _query():
     """All that the API would ask of the index. Returns the files' problems."""
     index = _root_and_index()[1]
-    for view in catalog.each_run(index, catalog.known_runs(index)):
+    for view in catalog.each_run(index, index.listing().runs()):
         _report_json(view.report(Liveness()))
         for kind in ("scalars", "text"):
             for tag in view.tags(kind):

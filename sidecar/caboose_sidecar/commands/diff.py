@@ -31,10 +31,8 @@ def command(runs: tuple[str, str], globs: tuple[str, ...], as_json: bool, **plac
         reading.one_run(index, runs[1]) as other,
     ):
         tags, left_out = shown_tags([one, other], globs, as_json, with_hardware=False)
-        names, both = (
-            [one.name, other.name],
-            [listed_runs.listed(each, Liveness(), tags) for each in (one, other)],
-        )
+        both = [listed_runs.listed(each, Liveness(), tags) for each in (one, other)]
+    names = [run.name for run in both]
     found = details.difference(*both)
     if as_json:
         plain = {

@@ -14,10 +14,10 @@ from zlib import crc32
 
 import numpy as np
 from google.protobuf.message import DecodeError as ProtobufError
-from msgspec import DecodeError, json
+from msgspec import json
 
 from caboose._shared.records import Base, Level, Progress, Role
-from caboose_sidecar.events import event_metadata, framing, hidden_events, other_events, scalar_events
+from caboose_sidecar.events import event_metadata, framing, hidden_events, scalar_events
 from caboose_sidecar.events.event_metadata import EventMetadata
 from caboose_sidecar.events.kinds.table import kind_of
 from caboose_sidecar.events.media.table import MEDIA
@@ -29,6 +29,7 @@ from caboose_sidecar.index.points import POINT, Points, in_order
 from caboose_sidecar.index.series_ids import Kind, series_id
 from caboose_sidecar.index.step_times import NewSteps
 from caboose_sidecar.index.stream_summary import StreamSummary
+from caboose_sidecar.logdir import recovery
 from caboose_sidecar.readings import PACE_TAG, TAG_PREFIX
 
 _LATEST_TIME = 9e9  # in nanoseconds, it still fits 64 bits
@@ -182,10 +183,7 @@ class BlockIndexer:
             summary.hardware = {tag: value for tag, value in readings if math.isfinite(value)}
 
     def _take_other(self, metadata: EventMetadata, payload: bytes) -> None:
-        try:
-            record = other_events.record_in(payload, metadata)
-        except (DecodeError, UnicodeDecodeError, RecursionError):
-            record = None
+        record = recovery.record_of(metadata, payload)
         if record is None or not -(1 << 63) <= record.step < 1 << 63:
             self.unreadable_bytes += len(payload)
             return
@@ -194,14 +192,8 @@ class BlockIndexer:
         if isinstance(record, Progress):
             self._steps[stream].add_progress(record)
         elif isinstance(record, AlertNote):
-            alert = (
-                self._directory,
-                stream,
-                record.time,
-                record.kind,
-                event_metadata.body_of(payload, metadata),
-            )
-            self._db.execute("INSERT INTO alerts VALUES (?, ?, ?, ?, ?)", alert)
+            alert = record.time, record.kind, event_metadata.body_of(payload, metadata)
+            self._db.execute("INSERT INTO alerts VALUES (?, ?, ?, ?, ?)", (self._directory, stream, *alert))
         elif to_series := kind_of(record).to_series:
             kind, tag, value = to_series(record)
             self._add_value(self._series(kind, tag), stream, metadata.flags, record.step, record.time, value)

@@ -9,9 +9,10 @@ from typing import Any
 from msgspec import Struct
 
 from caboose._shared.records import Base
-from caboose_sidecar.events import event_metadata, framing, hidden_events
+from caboose_sidecar.events import event_metadata, hidden_events
 from caboose_sidecar.events.media.kind import Item, MediaKind
 from caboose_sidecar.index.foreign.events import parsed
+from caboose_sidecar.logdir import layout
 
 _SEARCH_BYTES = 16 << 20
 _READ_BYTES = 16 << 10
@@ -40,14 +41,8 @@ def _event(payload: bytes) -> Any:
 
 def read_item(kind: MediaKind[Any], directory: str, indexed: IndexedFile) -> Item | None:
     """None if the event file no longer has it."""
-    with open(os.path.join(directory, os.fsdecode(indexed.file)), "rb", buffering=0) as file:
-        position = indexed.position
-        while position < indexed.position + _SEARCH_BYTES:
-            if (block := framing.read_block(file, position, _READ_BYTES)).end <= position:
-                break
-            events = filter(None, map(_event, block.payloads))
-            for value in (value for event in events for value in event.summary.value):
-                if found := [each for each in kind.read(value) if each.id == indexed.id]:
-                    return found[0]
-            position = block.end
-    return None
+    path = os.path.join(directory, os.fsdecode(indexed.file))
+    blocks = layout.blocks_of(path, indexed.position, indexed.position + _SEARCH_BYTES, _READ_BYTES)
+    events = filter(None, (_event(payload) for payloads in blocks for payload in payloads))
+    items = (item for event in events for value in event.summary.value for item in kind.read(value))
+    return next((item for item in items if item.id == indexed.id), None)

@@ -202,9 +202,8 @@ def _encode(group: _Alike, data: bytes, offset: int, origin: Origin, batch: Enco
         return [_encode_one(templates[0], data, group.starts[0] + group.head_bytes, offset, origin, batch)]
     table = _table(data, group.head_bytes, places := np.array(group.starts), count)
     times, steps, flags = table["time"], table["step"], table["flags"] & _CLIENT_FLAGS
-    rows = Rows(
-        np.where(np.isfinite(times), times, 0), steps, table["values"]
-    )  # a NaN time stops TensorBoard
+    # A NaN time stops TensorBoard.
+    rows = Rows(np.where(np.isfinite(times), times, 0), steps, table["values"])
     for place in {0, int(steps.argmax()), len(steps) - 1}:
         batch.marks.append(Mark(float(rows.times[place]), int(steps[place]), int(flags[place])))
     which = np.array(group.which) if len(templates) > 1 else None

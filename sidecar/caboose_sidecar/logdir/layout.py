@@ -85,11 +85,11 @@ def event_files(path: str) -> list[os.DirEntry[str]]:
     return sorted(files, key=lambda entry: entry.name)
 
 
-def blocks_of(path: str, start: int, end: int) -> Iterator[list[bytes]]:
+def blocks_of(path: str, start: int, end: int, size: int = _BLOCK_BYTES) -> Iterator[list[bytes]]:
     """The payloads of an event file's whole records in that range, a block at a time."""
     with open(path, "rb", buffering=0) as file:
         while start < end:
-            if (block := framing.read_block(file, start, min(end - start, _BLOCK_BYTES))).end <= start:
+            if (block := framing.read_block(file, start, min(end - start, size))).end <= start:
                 return
             yield block.payloads
             start = block.end

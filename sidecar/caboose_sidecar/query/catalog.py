@@ -15,8 +15,7 @@ from caboose_sidecar.index.database import Index
 from caboose_sidecar.index.series_ids import KINDS_OF_SERIES, Kind, series_id
 from caboose_sidecar.logdir import layout
 from caboose_sidecar.logdir.label_file import Given
-from caboose_sidecar.logdir.listing import by_run
-from caboose_sidecar.query import alerts, labels, matching, overview, profiles, runs, series
+from caboose_sidecar.query import alerts, labels, matching, profiles, runs, series
 from caboose_sidecar.query.account import Account, account_of
 from caboose_sidecar.query.attempts.history import History, history_of
 from caboose_sidecar.query.runs import RunReport
@@ -227,12 +226,6 @@ def each_run(index: Index, chosen: Mapping[str, dict[int, str]], hurried: bool =
             view = RunView.within(db, name, present, given.get(run_of(directories), ()))
             if present and (view.until is None or 0 < view.until <= len(view.history.attempts)):
                 yield view
-
-
-def known_runs(index: Index) -> dict[str, dict[int, str]]:
-    """All runs with their ranks' directories. Those in a hung directory are as the index last saw them."""
-    with contextlib.closing(index.connect()) as db:
-        return by_run(overview.directories_of(index, db, index.listing()))
 
 
 def file_problems(index: Index) -> list[str]:

@@ -90,7 +90,7 @@ def curves(
 def rank_means(view: RunView, tag: str, start: int, end: int, bins: int = 60) -> RankMeans:
     ranks = view.find_ranks("scalars", tag)
     series = [view.series("scalars", tag, rank, Selection(end=end)) for rank in ranks]
-    ends = [(each.first_step(), last[0]) for each in series if (last := each.last()) and last[0] >= start]
+    ends = [(each.first_step(), each.last[0]) for each in series if each.last and each.last[0] >= start]
     if not ends:
         return RankMeans([], [], [])
     low, high = max(start, min(first for first, _ in ends)), max(last for _, last in ends)
@@ -109,7 +109,7 @@ def _ranges(runs: Iterable[RunView], tags: Sequence[str], x: str | None) -> dict
     for view in runs:
         axis = None if x is None else (found := view.main_series(x)) and found.summary()
         for tag in chosen_tags(view, tags):
-            if (series := view.main_series(tag)) and (last := series.last()):
+            if (series := view.main_series(tag)) and (last := series.last):
                 if x is None:
                     ends.setdefault(tag, []).extend([series.first_step(), last[0]])
                 elif axis and axis.min is not None and axis.max is not None:

@@ -92,14 +92,13 @@ def details(view: RunView, tags: Sequence[str]) -> RunDetails:
     launches = [launch_report(view.history, each, Liveness()) for each in view.history.attempts]
     others: dict[str, list[str]] = {kind: view.tags(kind) for kind in KINDS_OF_SERIES if kind != "scalars"}
     listed = listed_runs.listed(view, Liveness(), tags)
-    earlier = earlier_results(view, tags)
     return RunDetails(
         **vars(listed),
         run=view.run,
         launches=launches,
         other_tags=others,
         account=view.account(Liveness()),
-        earlier=earlier,
+        earlier=earlier_results(view, tags),
     )
 
 

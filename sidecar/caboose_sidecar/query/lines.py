@@ -140,9 +140,7 @@ def line(view: RunView, asked: Drawing) -> Line:
     start, end = axis.steps()
     count, pieces = source.count(start, end), [(start, end)]
     if asked.log_x and count > asked.max_points:
-        pieces = _decades(
-            start, end, max(last[0] for each in source.series(start, end) if (last := each.last()))
-        )
+        pieces = _decades(start, end, max(each.last[0] for each in source.series(start, end) if each.last))
     most = max(asked.max_points // len(pieces), LEAST_POINTS)
 
     def trace(of_pieces: Iterable[Iterable[Points]]) -> Trace:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,8 @@ from typing import Any, NamedTuple
 from caboose._shared.numbers import json_number
 from caboose_sidecar.errors import BadQuestion
 from caboose_sidecar.index.database import Index
-from caboose_sidecar.query import catalog, matching
+from caboose_sidecar.logdir.listing import by_run
+from caboose_sidecar.query import catalog, matching, overview
 from caboose_sidecar.query.catalog import NotFound, RunView
 from caboose_sidecar.query.judging import Asked, Judging
 from caboose_sidecar.query.main_tags import main_tags
@@ -72,7 +74,7 @@ def listed(
 ) -> ListedRun:
     report, at = view.report(liveness), judging.at
     series = {tag: found for tag in tags if (found := view.main_series(tag))}
-    lasts = {tag: last for tag, each in series.items() if (last := each.last())}
+    lasts = {tag: each.last for tag, each in series.items() if each.last}
     best_step = _best_step(view, at) if isinstance(at, Asked) else None
     summaries = {}
     for tag, (last_step, _, _) in lasts.items():
@@ -117,7 +119,9 @@ def _number(value: float | None) -> Any:
 
 
 def chosen_runs(index: Index, globs: Sequence[str]) -> Chosen:
-    return catalog.matching_runs(catalog.known_runs(index), globs)
+    """Those in a hung directory are as the index last saw them."""
+    with contextlib.closing(index.connect()) as db:
+        return catalog.matching_runs(by_run(overview.directories_of(index, db, index.listing())), globs)
 
 
 def views(index: Index, chosen: Chosen, hurried: bool = False) -> Iterator[RunView]:

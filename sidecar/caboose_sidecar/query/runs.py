@@ -78,10 +78,8 @@ def _rank_report(rank: int, opening: Opening, liveness: Liveness) -> RankReport:
     latest, streams = opening.latest, opening.streams.values()
     phases = {phase: each for stream in streams for phase, each in stream.progress.items()}
     state = liveness.state_of(next(reversed(opening.streams)), latest)
-    pace, training = (
-        max((each.pace for each in streams), key=lambda each: each.time),
-        phases.get(TRAINING_PHASE),
-    )
+    pace = max((each.pace for each in streams), key=lambda each: each.time)
+    training = phases.get(TRAINING_PHASE)
     left = training.total - training.step if training and training.total and state == "running" else -1
     return RankReport(
         rank=rank,

@@ -220,12 +220,9 @@ class Series:
         for each in self._stretches:
             yield from [each] if each.is_whole else self._chunks_of(each)
 
+    @cached_property
     def last(self) -> tuple[int, float, float] | None:
         """The step, time and value of the last point."""
-        return self._last
-
-    @cached_property
-    def _last(self) -> tuple[int, float, float] | None:
         last: tuple[int, float, float] | None = None
         for stretch in sorted(self._stretches, key=_from_the_end):
             if last and stretch.high_step < last[0]:
@@ -258,11 +255,11 @@ class Series:
         return float(sum(total for total, _ in parts)) / int(sum(count for _, count in parts))
 
     def last_value(self) -> float | None:
-        return last[2] if (last := self.last()) else None
+        return self.last[2] if self.last else None
 
     def summary(self) -> SeriesSummary | None:
         """None if no point shows."""
-        if (last := self.last()) is None:
+        if (last := self.last) is None:
             return None
         lows, highs = [], []
         for part in self._parts():

@@ -160,13 +160,10 @@ def _add_columns(
         taken = [each.statistic for each in found.columns if each.tag == tag]
         if statistic not in taken:
             at = judging.at.get(tag) if isinstance(judging.at, dict) else judging.at
-            name, uneven = (
-                f"{tag}:{statistic}" if taken else tag,
-                _uneven(tag, found.runs) if at is None else None,
-            )
-            found.columns.append(
-                Column(name, tag, statistic, *goal, at if isinstance(at, int) else None, uneven)
-            )
+            name = f"{tag}:{statistic}" if taken else tag
+            uneven = _uneven(tag, found.runs) if at is None else None
+            step = at if isinstance(at, int) else None
+            found.columns.append(Column(name, tag, statistic, *goal, step, uneven))
 
 
 def _uneven(tag: str, runs: Sequence[ListedRun]) -> list[int] | None:

@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import click
 
 from caboose_sidecar.commands import options
 
 
 @click.command("watch")
-@click.argument("run", required=False)
+@click.argument("name", metavar="[RUN]", required=False)
 @options.logdir
 @options.daemon_http
-@click.option("-m", "--metric", "metrics", metavar="TAG", multiple=True, help="Show this scalar. Repeatable.")
+@click.option("-m", "--metric", "tags", metavar="TAG", multiple=True, help="Show this scalar. Repeatable.")
 @click.option(
     "--interval", type=options.click_type(options.duration(0.05)), metavar="SECONDS", help="Between updates."
 )
-def command(
-    run: str | None,
-    logdir: str,
-    http: tuple[str, int] | None,
-    metrics: tuple[str, ...],
-    interval: float | None,
-) -> None:
+def command(**given: Any) -> None:
     """Show a run's live progress, by default the latest run's."""
     from caboose_sidecar.commands.watch import session
 
-    session.run(logdir, http, run, metrics, interval)
+    session.run(**given)

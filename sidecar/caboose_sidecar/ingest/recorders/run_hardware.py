@@ -110,9 +110,8 @@ class RunHardwareLog:
                 # A resumed script may log its size at step 0, and a point there would hide the whole curve.
                 watched.least_step = 1
             if watched.least_step and received.message.stepless:
-                watched.due = (
-                    awake.now() + _STEPLESS_SECONDS
-                )  # the command may yet open this run, and resume it
+                # The command may yet open this run, and resume it.
+                watched.due = awake.now() + _STEPLESS_SECONDS
         if received.message.stepless:
             watched.take(Mark(now := stream.trainer_time(), max(round(now - stream.info.opened / 1e9), 1)))
         for mark in sorted(batch.marks, key=lambda mark: mark.time):
