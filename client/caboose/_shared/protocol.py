@@ -81,6 +81,7 @@ class Message(Versioned):
     flush: int = 0  # a new value asks for an fsync now, and is echoed after it
     first: bool = False  # nothing of this stream was ever sent, so no event file need be searched
     last: bool = False  # the journal ends here
+    behind: bool = False  # the journal has more that is still to be sent
     orphan: bool = False  # `caboose sync` sends this for a process that is gone
     dropped: dict[str, int] = {}  # the stream's totals, by reason
     gpus: GpuView = GpuView()

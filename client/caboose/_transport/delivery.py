@@ -109,6 +109,7 @@ class Delivery:
             flush=flush if reaches_end else self._flush_sent,
             first=not self._ever_sent,
             last=finished and reaches_end,
+            behind=not reaches_end,
             dropped=self.stream.dropped(),
             gpus=gpus,
             resting=self.stream.is_resting(),

@@ -7,7 +7,7 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from caboose._shared.protocol import VERSION, Ack, StreamInfo
@@ -26,6 +26,7 @@ from caboose_sidecar.ingest.recorders.run_alerts import RunAlerts
 from caboose_sidecar.ingest.recorders.run_hardware import RunHardwareLog
 from caboose_sidecar.ingest.recorders.stream_notes import StreamNotes
 from caboose_sidecar.ingest.streams import Directory, ReceivedStream, Sender
+from caboose_sidecar.logdir.layout import rank_directory
 from caboose_sidecar.settings import DaemonSettings
 from caboose_sidecar.spool.journals import SpooledJournal
 
@@ -53,6 +54,7 @@ class Services:
     workers: Mapping[str, DirectoryWorker]
     url: str
     send: Callable[[bytes, Ack], None]
+    spooled: Sequence[StreamInfo] = ()  # the live journals at the last look, which may not have spoken yet
     adopted: int = 0
     adopted_at: float = 0.0  # when a dead trainer's records were last stored
     is_finishing: bool = False  # so everything is synced at once
@@ -271,12 +273,22 @@ class DirectoryWorker:
             self.undeletable.add(journal.info.id)
 
     def _awaited_parent(self, info: StreamInfo) -> str | None:
-        """A directory of a new fork's parent that has yet to get the journal of a dead process."""
-        for name in forks.parent_directories(info) if info.id not in self._intake.streams else ():
-            worker = self._services.workers.get(name)
-            if worker and any(each.info.opened < info.opened for each in worker.orphans.copy().values()):
+        """A directory of a new fork's parent that has yet to get records from before the fork."""
+        stream = self._intake.streams.get(info.id)
+        names = set() if stream and stream.sender else forks.parent_directories(info)
+        for each in self._streams_with_backlog() if names else ():
+            if each.opened < info.opened and (name := rank_directory(each.run, each.rank)) in names:
                 return name
         return None
+
+    def _streams_with_backlog(self) -> Iterator[StreamInfo]:
+        for worker in list(self._services.workers.values()):
+            yield from (each.info for each in worker.orphans.copy().values())
+        known = self._intake.streams.copy()
+        yield from (each.info for each in known.values() if each.is_behind)
+        for each in self._services.spooled:
+            if each.id not in known and each.id not in self._intake.retired_at:
+                yield each
 
     def _let_go_of_silent_streams(self, directory: Directory) -> None:
         """Their files say `lost` by now. If they return, their cursors are read again."""

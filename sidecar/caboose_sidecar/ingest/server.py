@@ -265,6 +265,7 @@ class IngestServer(threading.Thread):
             self.trainer_at = now
         watch = self._spool_watch
         watch.look()
+        self.services.spooled = [each.info for each in watch.spool.journals() if each.info.id in watch.live]
         self._dismiss_unused_workers()
         silences = {stream: awake.now() - at for stream, at in self._heard_at.items()}
         for stream, silence in silences.items():

@@ -96,6 +96,10 @@ class ReceivedStream:
         return self.sender.message if self.sender and self.sender.is_accepted else None
 
     @property
+    def is_behind(self) -> bool:
+        return self.sender is not None and (self.sender.message.behind or not self.sender.is_accepted)
+
+    @property
     def waits_for_sync(self) -> bool:
         return (message := self.accepted) is not None and (message.last or message.flush > self.flushed)
 

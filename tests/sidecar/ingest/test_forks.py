@@ -3,6 +3,7 @@
 import json
 import shutil
 import signal
+import time
 
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -55,8 +56,10 @@ STORY = f"""{CURVE}
         assert curve(caboose.init("three", rank=rank, world_size=3, fork=("two", 2)), 3, 3, 5).close(60)
 
     state = curve(caboose.init("saved"), 1, 2, 1).state_dict()
-    (run := caboose.init("loaded")).load_state_dict(state)
-    assert curve(run, 3, 3, 5).close(60)
+    for last in 4, 3:
+        (run := caboose.init("loaded")).load_state_dict(state)
+        run.log({{f"final/{{last}}": 1}}, step=last)
+        assert curve(run, 3, last, 5).close(60)
 """
 
 
@@ -126,6 +129,10 @@ def test_levels_text_and_media_are_inherited_and_what_describes_the_parent_is_no
     assert daemon.get("/api/v1/histograms", run="of-foreign", tag="h")["steps"] == [1, 2]
 
 
+def test_loading_the_parents_state_again_hides_what_came_after_it(daemon):
+    assert (daemon.scalars("loaded", "final/4"), daemon.scalars("loaded", "final/3")) == ([], [(3, 1)])
+
+
 def test_all_of_tensorboards_readers_show_a_forks_whole_curve(shared_lab, daemon):
     with each_reader(shared_lab.logdir) as readers:
         for name in READERS:
@@ -176,6 +183,20 @@ def test_a_parent_in_a_dead_journal_gets_there_first(lab, by):
     daemon = lab.serve("--address", lab.address)
     eventually(lambda: not lab.journals())
     assert daemon.scalars("fork", "loss") == points((1, 49_999, 1), (50_000, 50_000, 2))
+
+
+def test_a_live_parents_backlog_gets_there_first(lab):
+    env = {"CABOOSE_ADDRESS": lab.address}
+    parent = lab.start(f'{CURVE}\n    curve(caboose.init("parent"), 1, 100_000, 1); tell(); wait()', env)
+    parent.hear()
+    fork = 'run = caboose.init("fork", fork=("parent", 100_000)); tell(); assert run.close(60)'
+    (trainer := lab.start(fork, env)).hear()
+    parent.send_signal(signal.SIGSTOP)  # so that the fork is heard first
+    daemon = lab.serve("--address", lab.address)
+    time.sleep(1)
+    parent.send_signal(signal.SIGCONT)
+    trainer.finish()
+    assert daemon.scalars("fork", "loss") == points((1, 100_000, 1))
 
 
 def test_a_daemon_that_is_killed_while_it_copies_leaves_nothing_half_done(lab):
