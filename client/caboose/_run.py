@@ -6,6 +6,7 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
+from gc import get_referents, is_tracked
 from math import inf
 from time import monotonic, time
 from types import TracebackType
@@ -172,7 +173,10 @@ class Run:
                 shape = known[first] or known.get(tuple(values))
                 if shape and shape.plain_keys == len(values):
                     pick, pack, join = shape.calls
-                    refuse_foreign(numbers := pick(values))
+                    numbers = pick(values)
+                    if is_tracked(values) and get_referents(*numbers):  # a container can be endless to check
+                        raise TypeError
+                    refuse_foreign(numbers)
                 else:
                     shape = known[gather(values, numbers := [])]
                     pick, pack, join = shape.calls
@@ -446,7 +450,7 @@ class Run:
         if not old.is_trainer:
             settings = structs.replace(old, name=name)
         elif old.is_named and name != old.name:
-            settings = old.beginning(parent=Parent(name, max(step, 0)))
+            settings = old.beginning(max(step, 0), parent=Parent(name, max(step, 0)))
         else:
             settings = structs.replace(old, name=name).beginning(max(step, 0), parent=old.parent)
         self._begin_again(settings)

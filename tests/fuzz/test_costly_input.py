@@ -61,6 +61,11 @@ PAST_A_LIMIT = {
         "run.log({'other': 1.0}); run.log({'other': 1.0, 'a': given})",
         "nested_too_deep",
     ),
+    "repeats in place of a number": (
+        REPEATS,
+        "run.log({'a': 1.0}); run.log({'a': given})",
+        "nested_too_deep",
+    ),
     "long key over many": (
         "{'k' * 10**7: dict.fromkeys(range(10**5), 1.0)}",
         "run.log(given)",
