@@ -61,8 +61,11 @@ _URL_SIGNATURE = (
     r"(?i)((?:[?&]|&amp;)(?:(?:sig|(?:x-\w{1,16}-)?signature)=|(?:key|code)=(?=[\w=-]{20})))"
     r"""[^\s&"',#]+"""
 )
+# A command's whole output passes here, and these are far quicker to look for than their patterns.
+_SIGNS = {_WEBHOOK: ("hook", "telegram", "hc-ping", "ifttt"), _URL_SIGNATURE: "?&", _PRIVATE_KEY: ("-begin",)}
 _URL_TOKEN = r"(https?://)[\w-]{20,256}(?=@)"  # Git hosts take a token in place of the user's name
 _NAME = r"(?<![\w.-])(?:(--[\w.-]+)[ \t]+(?!--)|([\w.-]+)(?:=(?!=)|['\"]: ?(?=['\"])))"
+_LINE_OF_YAML = r"""(?m)^([ \t-]{0,64}([\w.-]{1,256}): )('.*'|".*"|\S+)$"""
 _NUMBER_IN_JSON = r"""(['"]([\w.-]+)['"]: ?)(\d+)"""
 _VALUE = r""""([^"]*)"|'([^']*)'|([^\s&;"']+)"""
 
@@ -94,7 +97,9 @@ def redact(value: Any, names: tuple[str, ...] = ()) -> Any:
     """A copy of plain JSON without its secrets. A list is also read as a command's arguments."""
     if isinstance(value, dict):
         outer = tuple(name for name in names if name.lower() not in _SECTIONS)
-        return {key: _redact_setting(key, item, outer) for key, item in value.items()}
+        # Kubernetes, among others, lists a variable as {"name": ..., "value": ...}.
+        named = {"value": value["name"]} if isinstance(value.get("name"), str) else {}
+        return {key: _redact_setting(named.get(key) or key, item, outer) for key, item in value.items()}
     if isinstance(value, list):
         pairs = zip([None, *value], value, strict=False)
         return [redact(_redact_argument(before, item), names) for before, item in pairs]
@@ -129,8 +134,9 @@ def redact_by_form(text: str) -> str:
     if "@" in text and "://" in text:
         for pattern in _URL_PASSWORD, _URL_PASSWORD_OF_ADDRESS, _URL_TOKEN:
             text = re.sub(pattern, rf"\1{REDACTED}", text)
-    if "/" in text or "sig=" in text or "PRIVATE KEY" in text:
-        for pattern in _WEBHOOK, _URL_SIGNATURE, _PRIVATE_KEY:
+    lowered = text.lower()
+    for pattern, signs in _SIGNS.items():
+        if any(sign in lowered for sign in signs):
             text = re.sub(pattern, rf"\1{REDACTED}", text)
     return re.sub(_ISSUED, REDACTED, text)
 
@@ -138,6 +144,8 @@ def redact_by_form(text: str) -> str:
 def redact_text(text: str) -> str:
     """As `redact_by_form`, and also without the secrets in `--name value` and `NAME=value`."""
     text = redact_by_form(text)
+    if "\n" in text:
+        text = re.sub(_LINE_OF_YAML, _redact_line_of_yaml, text)
     if not any(sign in text for sign in ("=", "--", '":', "':")):
         return text
     text = re.sub(_NUMBER_IN_JSON, _redact_number_in_json, text)
@@ -152,6 +160,12 @@ def redact_text(text: str) -> str:
             kept += [text[position:start], REDACTED if is_secret(name[1] or name[2], secret) else secret]
             position = end
     return "".join(kept) + text[position:]
+
+
+def _redact_line_of_yaml(line: re.Match[str]) -> str:
+    value = line[3].strip("'\"")
+    is_hidden = _is_secret_number(line[2], float(value)) if value.isdecimal() else is_secret(line[2], value)
+    return line[1] + REDACTED if is_hidden else line[0]
 
 
 def _redact_number_in_json(setting: re.Match[str]) -> str:

@@ -8,7 +8,7 @@ import time
 from collections import defaultdict, deque
 from typing import NamedTuple
 
-from caboose._shared.redaction import REDACTED, secrets_in
+from caboose._shared.redaction import REDACTED, redact_by_form, secrets_in
 from caboose._wrapper.screen import Screen
 
 BACKLOG_BYTES = 32 << 20
@@ -137,7 +137,7 @@ class ConsoleLines:
     def _masked(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, REDACTED)
-        return text
+        return redact_by_form(text)
 
     def _pieces(self, lines: list[str]) -> list[Piece]:
         text, start, pieces = self._masked("\n".join(lines)), 0, []

@@ -35,6 +35,8 @@ def test_a_string_under_a_secrets_name_is_replaced_wherever_it_stands(name):
             "command": f"{name}={value} train.py --{name} {value} --{name}='{value}' --lr 1",
             "url": f"https://example.org/data?{name}={value}&page=2",
             "json": f'{{"{name}": "{value}", "lr": "1"}}',
+            "yaml": f"db:\n  {name}: {value}\nlr: 1\n",
+            "env": [{"name": name, "value": value}],
         }
 
     assert redact(forms("hf_abc")) == forms(REDACTED)
@@ -53,6 +55,7 @@ def test_a_setting_that_only_looks_like_a_secret_stays(name):
         {"tool_call_token": "<|call|>", "turn_token": "[TURN]", "line_token": "\n"},
         {"token": "", "api_key": None, "use_auth_token": True},
         {"auth": {"user": "me"}},
+        ["num_token: 5\npassword: null\neos_token: '</s>'\nSecret: tell nobody this\n"],
         ["git+ssh://git@host:org/repo.git@v1", "hf_hub_download", "task-or-" + "x" * 30, "sk-learn"],
         ["out/a sig=0.5", "https://host/x?key=train", "src/hooks/save-the-best-checkpoint-only.py"],
         ["--use_auth_token", "--lr", "1", "--token", "False"],

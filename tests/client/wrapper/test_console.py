@@ -73,3 +73,10 @@ def test_an_unfinished_line_shows_no_part_of_a_secret():
     lines = ConsoleLines(["train", "--password", "open sesame"])
     lines.add(1, b"\r10%\r20% open sesame, open ses")
     assert (lines.take(is_end=False), lines.unfinished()) == ([], "20% <redacted>, <redacted>")
+
+
+@pytest.mark.parametrize("line", ["token {}", "cannot reach mysql://me:{}@db", "https://hooks.slack.com/{}"])
+def test_a_secret_that_the_command_was_not_given_is_known_by_its_form(line):
+    lines = ConsoleLines(["train"])
+    lines.add(1, line.format("hf_" + "a1" * 17).encode() + b"\n")
+    assert [each.text for each in lines.take(is_end=True)] == [line.format("<redacted>")]
