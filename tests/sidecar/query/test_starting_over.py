@@ -349,11 +349,13 @@ def test_all_of_the_history_has_each_points_attempt(play, daemon, shared_lab):
     assert "attempt" not in shared_lab.cli("export", f"{play.name}@1").output.split()[0]
 
 
-@pytest.mark.parametrize(("first", "interval"), [(0, 1), (1, 1), (0, 10), (10, 10)])
-def test_a_resume_that_names_no_step_is_at_its_checkpoints(play, daemon, first, interval):
+@pytest.mark.parametrize(
+    ("first", "again", "interval"), [(0, 100, 1), (0, 101, 1), (1, 101, 1), (0, 100, 10), (10, 110, 10)]
+)
+def test_a_resume_that_names_no_step_is_at_its_checkpoints(play, daemon, first, again, interval):
     play(f"""
-        for start in 0, 100:
-            curve(caboose.init(NAME, resume=True), range(start + {first}, 161, {interval}), 1)
+        for start in {first}, {again}:
+            curve(caboose.init(NAME, resume=True), range(start, 161, {interval}), 1)
     """)
     assert daemon.tags(play.name)["resumes"] == [100]
 

@@ -77,6 +77,8 @@ def judge(
 def _lead(curve: Track, first: int) -> int:
     """A loop that logged step 1 first logs 101 first after a checkpoint at 100, and one from 0 logs 100."""
     assert curve.second_step is not None
+    if first % 10 == 1:  # it may also have saved after logging a round step
+        return 1
     return max(0, min(curve.first_step, curve.second_step - curve.first_step, first))
 
 
