@@ -60,11 +60,11 @@ class StreamHealth:
         self.step_timer.pauses.append(Pause.of(profile))
         self.progress_clock.observe_stacks(profile)
 
-    def take_over(self, helper: StreamHealth) -> None:
-        """Take what a helper raised before the daemon had heard from its owner."""
-        for episode in helper.book.open - {ENDED}:
+    def take_over(self, other: StreamHealth) -> None:
+        """Take what another process raised before the daemon had heard from the trainer."""
+        for episode in other.book.open - {ENDED}:
             self.book.mark(episode)
-            helper.book.end(episode)
+            other.book.end(episode)
 
     def dropped(self, counts: Mapping[str, int]) -> None:
         if counts:

@@ -195,7 +195,7 @@ def test_a_frozen_daemon_does_not_blame_the_trainer(lab):
     assert alerts(daemon, "r") == [] and trainer.poll() is None
 
 
-def test_helpers_that_come_and_go_are_progress_and_share_their_owners_episodes(lab):
+def test_workers_that_come_and_go_are_progress_and_share_their_trainers_episodes(lab):
     daemon = lab.serve("--stall-after", "2.5")
     lab.train("""
         run = caboose.init("r")
@@ -247,16 +247,16 @@ def test_a_process_that_lives_on_after_an_adapters_training_is_not_stalled_until
     daemon.await_state("r", "stalled")
 
 
-def test_an_owner_that_is_heard_after_its_helper_does_not_raise_that_helpers_alerts_again(lab):
+def test_a_trainer_that_is_heard_after_an_attached_process_does_not_repeat_its_alerts(lab):
     daemon = lab.serve()
     source = """
         run = caboose.init("r", attach=True)
         for step in (1, 2):
             run.log({"x": float("nan"), "odd": None}, step=step); tell(run.flush(60)); wait()
     """
-    helper = lab.start(source)
-    helper.hear("True")
+    attached = lab.start(source)
+    attached.hear("True")
     lab.start('tell(caboose.init("r").flush(60)); wait()').hear("True")
-    helper.tell()
-    helper.hear("True")
+    attached.tell()
+    attached.hear("True")
     assert sorted(alert["kind"] for alert in alerts(daemon, "r")) == ["dropped", "non_finite"]

@@ -50,7 +50,7 @@ class NonFinite:
         self._last_alert: tuple[int, int] | None = None  # its step and importance
 
     def check(self, update: StreamUpdate, episodes: EpisodeBook) -> None:
-        for episode in episodes.open:  # an earlier daemon's, or a helper's
+        for episode in episodes.open:  # an earlier daemon's, or a worker's
             kind, _, tag = episode.removeprefix(SILENT).partition(" ")
             if kind == KIND:
                 self._finite_since.setdefault(tag, 0)
