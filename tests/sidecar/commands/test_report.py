@@ -94,10 +94,10 @@ def test_groups_and_their_runs_have_the_logged_numbers(browser, report):
     with opened(browser, report("study", "--group=variant")) as page:
         rows = page.locator("#runs tbody tr")
         expect(rows).to_contain_text([f"variant={MARKUP}", "variant=low"])
-        expect(rows.first).to_contain_text(f"5.5 ± {statistics.stdev([5, 6]):.2f}")
+        expect(rows.first).to_contain_text(f"5.50 ± {statistics.stdev([5, 6]):.2f}")
         assert drawn(page, "loss")[1] == [[step, 1.5 + step % 2] for step in range(100)]
         page.get_by_label("Which value of loss").select_option("mean")
-        expect(rows.last).to_contain_text("2 ± 0.71")
+        expect(rows.last).to_contain_text("2.00 ± 0.71")
         expect(page.locator("#filter")).to_be_hidden()
 
         page.get_by_role("button", name="Show single runs").click()

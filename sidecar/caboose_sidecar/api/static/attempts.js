@@ -9,6 +9,7 @@ import { howMany, moreButton } from "./more.js";
 import { badge } from "./summary.js";
 
 const AT_FIRST = 6;
+const APART = "not counted";
 
 // `NAME@N` is shown among all the launches of NAME.
 const loader = new Loader(async (run, isWanted) => {
@@ -35,7 +36,7 @@ function bar({ started, ended }, seconds, [first, last]) {
   const parts = Object.entries(seconds ?? { unaccounted: 1 })
     .filter(([part, length]) => part !== "down" && length > 0)
     .map(([part, length]) =>
-      styled(html("i", { "data-part": part, title: seconds ? `${part}: ${duration(length)}` : "" }), {
+      styled(html("i", { "data-part": part, title: seconds ? `${part}: ${duration(length)}` : APART }), {
         flexGrow: (length / Object.values(seconds ?? [1]).reduce((sum, each) => sum + each)) * 1000,
       }),
     );
@@ -75,10 +76,16 @@ function launchItem(launch, { run, launches, earlier }, account, shownName) {
   );
 }
 
-const hoursOf = ({ seconds }) =>
-  Object.entries(seconds)
-    .filter(([, length]) => length > 0)
-    .map(([part, length]) => html("li", {}, html("i", { "data-part": part }), `${part} ${duration(length)}`));
+function hoursOf({ seconds, attempts }, launches) {
+  const item = (part, text) => html("li", {}, html("i", { "data-part": part }), text);
+  const isApart = ({ attempt }) => !attempts.some((each) => each.attempt === attempt);
+  return [
+    ...Object.entries(seconds).map(
+      ([part, length]) => length > 0 && item(part, `${part} ${duration(length)}`),
+    ),
+    launches.some(isApart) && item("unaccounted", APART),
+  ];
+}
 
 // `reports` are those of all runs, by name.
 export function showAttempts(run, account, reports) {
@@ -95,7 +102,7 @@ export function showAttempts(run, account, reports) {
       { class: "launches" },
       ...launches.map((each) => launchItem(each, timeline, account, run.name)),
     ),
-    timeline && account && html("ul", { class: "legend" }, ...hoursOf(account)),
+    timeline && account && html("ul", { class: "legend" }, ...hoursOf(account, launches)),
     ...forked.map(([name, step]) =>
       html(
         "p",

@@ -8,6 +8,7 @@ import { howMany, moreButton } from "./more.js";
 const ROWS_AT_FIRST = 100;
 const CHARACTERS_AT_FIRST = 20_000;
 const LEAST_IMAGE_WIDTH = 128;
+const IMAGE_HEIGHT = 300;
 const RIGHT_TO_LEFT = /[\p{sc=Arabic}\p{sc=Hebrew}\p{sc=Syriac}\p{sc=Thaana}]/gu;
 
 // A browser goes by each line's first letter, which misleads it if Arabic begins with a Latin word.
@@ -43,10 +44,17 @@ function table({ columns, rows }, list) {
   );
 }
 
-function image({ url, caption, width }) {
+function image({ url, caption, width, height }) {
   // Only a small picture is shown as its pixels. Shrinking a large one that way drops its thin lines.
-  const picture = () =>
-    html("img", { src: addressOf(url), alt: caption, class: width <= LEAST_IMAGE_WIDTH ? "pixels" : "" });
+  const kind = width <= LEAST_IMAGE_WIDTH ? "pixels" : "";
+  const picture = (scale = 1) =>
+    html("img", {
+      src: addressOf(url),
+      alt: caption,
+      class: kind,
+      width: scale * width,
+      height: scale * height,
+    });
   const enlarge = () => {
     byId("enlarged").replaceChildren(picture());
     byId("enlarged").showModal();
@@ -54,7 +62,7 @@ function image({ url, caption, width }) {
   return html(
     "figure",
     {},
-    button(picture(), enlarge, { "aria-label": `Enlarge ${caption}` }),
+    button(picture(Math.min(IMAGE_HEIGHT / height, 1)), enlarge, { "aria-label": `Enlarge ${caption}` }),
     words("figcaption", caption),
   );
 }

@@ -3,6 +3,7 @@
 import { html, svg } from "./dom.js";
 
 export const COLOURS = 10;
+export const GREY = 7;
 export const LOOKS = 5 * COLOURS;
 
 // A colour comes from the name, so it stays as others are chosen. Only a clash moves it.

@@ -19,6 +19,13 @@ export function number(value, digits = 5) {
   return String(Number(value.toPrecision(digits)));
 }
 
+// With two digits of the spread, and the mean to the same place, as `caboose runs` gives them.
+export function meanAndSpread(mean, std) {
+  if (!(std >= 1e-5 && std < 1e7)) return `${number(mean)}${std === null ? "" : ` ± ${number(std, 2)}`}`;
+  const decimals = Math.max(1 - Math.floor(Math.log10(std)), 0);
+  return `${mean.toFixed(decimals)} ± ${std.toFixed(decimals)}`;
+}
+
 const compact = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 17 });
 
 // For an axis, so never rounded.

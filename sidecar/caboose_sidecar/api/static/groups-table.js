@@ -2,7 +2,7 @@
 
 import * as choices from "./choices.js";
 import { LOOKS } from "./colours.js";
-import { count, number } from "./format.js";
+import { count, meanAndSpread } from "./format.js";
 import { titleOf } from "./groups.js";
 import { resultColumns, showTable } from "./table.js";
 
@@ -14,8 +14,7 @@ function resultColumn(column, answers) {
   const { name, best } = answers.find((each) => each.tag === tag && each.statistic === way) ?? {};
   const text = (mean, { summary, runs }) => {
     const { std, n } = summary[name];
-    const spread = std === null ? "" : ` ± ${number(std, 2)}`;
-    return `${number(mean)}${spread}${n < runs.length ? ` (${n} of ${runs.length} runs)` : ""}`;
+    return `${meanAndSpread(mean, std)}${n < runs.length ? ` (${n} of ${runs.length} runs)` : ""}`;
   };
   return { ...column, best, value: (group) => group.summary[name]?.mean, text };
 }

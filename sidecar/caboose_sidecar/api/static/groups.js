@@ -59,6 +59,12 @@ function lineOf(curve, axis, [low, high]) {
   return { points, bands: [[edge(-1), edge(1)]] };
 }
 
+// A mean can jump where one of its runs ends, though no run does.
+function shrinkageOf({ curve: { steps, n }, group }) {
+  const last = n.lastIndexOf(extent(n)[1]);
+  return last < n.length - 1 && `${group.name} has fewer runs beyond about ${number(steps[last], 3)}`;
+}
+
 // Smoothing makes the bins wider, and a zoom makes them narrower. `groups` have their `id`, `name` and `look`.
 export async function curvesOf({ tags, groups, choice, axis, range, smooth, wantsTime }, isWanted) {
   const curvesWith = async (bins) => {
@@ -86,6 +92,7 @@ export async function curvesOf({ tags, groups, choice, axis, range, smooth, want
       drawn.flatMap(({ curve }) => curve.left_out),
       `Left out for lack of ${lacking}`,
     ),
+    ...new Set(drawn.map(shrinkageOf)),
     !curves.length && `No run has both ${lacking.replace(" or ", " and ")}`,
     wantsTime && "Groups are drawn against the step",
   ];

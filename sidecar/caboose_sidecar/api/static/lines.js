@@ -1,7 +1,7 @@
 // Fetches what one chart draws of the chosen runs: a line for each tag, run and rank, or a heat map of ranks.
 
 import { ask } from "./api.js";
-import { COLOURS, shade } from "./colours.js";
+import { COLOURS, GREY, shade } from "./colours.js";
 import { count, number } from "./format.js";
 import { extent } from "./scale.js";
 import { tagOfAxis } from "./tags.js";
@@ -35,7 +35,7 @@ async function heatMapOf({ tags: [tag], runs: [{ name }], zoom: { start, end }, 
   const lines = ranks.map((rank, place) => ({
     label: `rank ${rank}`,
     names: { run: name, tag, rank },
-    look: 8,
+    look: GREY,
     row: rank,
     points: means[place].flatMap(cellOf),
   }));
@@ -95,6 +95,7 @@ export async function linesOf(question, isWanted) {
   const isDrawn = ({ name }) => lines.some(({ run }) => run === name);
   const isEmpty = ({ points, faint }) => !(faint ?? points).length;
   const notes = [
+    ...new Set(answers.flatMap((answer) => answer?.notes ?? [])), // a report says what it has thinned
     ...lines
       .filter(({ odd }) => odd)
       .map(({ odd, label }) => `First ${odd.value} at step ${count(odd.step)}${label && ` in ${label}`}`),

@@ -63,16 +63,22 @@ function drawSoon() {
   });
 }
 
+choices.bind(byId("filter")); // the reader may type before the table's code has come
 choices.onChange(drawSoon);
 addEventListener("sight", drawSoon);
 loaders.addEventListener("answer", drawSoon);
 setTimeout(charted.resolve, FIRST_CHARTS_MS);
 draw();
 // The first charts are wanted soonest, so all else waits for them, its code included.
-charted.promise.then(async () => {
-  ({ showRest } = await import("./rest.js"));
-  drawSoon();
-});
+charted.promise
+  .then(() => import("./rest.js"))
+  .then(
+    (rest) => {
+      ({ showRest } = rest);
+      drawSoon();
+    },
+    () => say(byId("refusal"), "Only the charts could be loaded. Reload the page for the rest."),
+  );
 // With a run in the URL its first chart needs no status, which takes long in a large log directory.
 if (choices.one("run")) await charted.promise;
 await follow((answer) => {

@@ -13,6 +13,7 @@ import { extent, linear, logarithmic } from "./scale.js";
 const MARGIN = { top: 10, right: 16, bottom: 24 };
 const CHARACTER_WIDTH = 7;
 const FAR = 1e5; // pixels beyond which browsers draw lines wrongly
+const ROUNDING = 1e-12;
 const TIME_UNITS = [
   [" h", 3600],
   [" min", 60],
@@ -25,6 +26,9 @@ const within = (range, values, isLog) =>
   extent(values).map((end, side) =>
     range[side] === null || (isLog && range[side] <= 0) ? end : range[side],
   );
+// The means of a constant differ by rounding alone, which must not fill the axis.
+const flattened = ([low, high]) =>
+  high - low < ROUNDING * Math.abs(high) ? Array(2).fill(+high.toPrecision(12)) : [low, high];
 const near = (pixels) => Math.max(-FAR, Math.min(Math.round(10 * pixels) / 10, FAR));
 
 export class Plot {
@@ -46,7 +50,7 @@ export class Plot {
     const isLong = ([, size]) => axis === "time" && range[1] - range[0] > 3 * size;
     this.#unit = TIME_UNITS.find(isLong) ?? [axis === "time" ? " s" : "", 1];
     this.#values = (logY ? logarithmic : linear)(
-      within(view.yRange, values, logY),
+      flattened(within(view.yRange, values, logY)),
       Math.min(Math.max(4, Math.floor(height / 28)), 12),
       view.isHeatMap ? 1 : 0,
     );
@@ -60,7 +64,7 @@ export class Plot {
         Math.max(2, Math.floor((this.right - this.left) / room)),
         axis === "step" ? 1 : 0,
       );
-    this.#places = placesWith(Math.max(55, longest(placesWith(55).ticks) + 10 * this.#unit[0].length));
+    this.#places = placesWith(Math.max(45, 15 + longest(placesWith(45).ticks) + 10 * this.#unit[0].length));
   }
 
   hasPlace = (point) => point.x > 0 || !this.#view.logX;
@@ -176,7 +180,12 @@ export class Plot {
       svg(
         "svg",
         { x, y, width, height, viewBox: `${x} ${y} ${width} ${height}` },
-        ...(isHeatMap ? this.#cells() : [...lines.map(raw), ...lines.map((line) => this.#line(line))]),
+        ...(isHeatMap
+          ? this.#cells()
+          : [
+              svg("g", { opacity: lines.length > 1 ? 0.1 : 0.2 }, ...lines.map(raw)),
+              ...lines.map((line) => this.#line(line)),
+            ]),
       ),
       ...this.#marks(),
     ];

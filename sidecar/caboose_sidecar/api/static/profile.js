@@ -2,6 +2,7 @@
 
 import { ask } from "./api.js";
 import * as choices from "./choices.js";
+import { GREY } from "./colours.js";
 import { button, byId, html, refill, styled } from "./dom.js";
 import { count, duration, percent } from "./format.js";
 import { Loader } from "./loader.js";
@@ -23,7 +24,7 @@ function frame(node, path, focus, total, colour) {
       [...path, child.name],
       chosen ? focus : [],
       total,
-      path.length ? colour : place % 8,
+      path.length ? colour : place % GREY,
     );
     return styled(element, { width: chosen ? "100%" : `${(100 * child.seconds) / node.seconds}%` });
   });
@@ -40,6 +41,6 @@ export function showProfile(run) {
       return [profile && html("p", { class: "empty" }, "No stacks of this attempt are stored yet.")];
     const { tree, first_step: first, last_step: last } = profile;
     const about = `Rank ${profile.rank}, steps ${count(first)} to ${count(last)}. Click a frame to widen it.`;
-    return [html("p", { class: "empty" }, about), frame(tree, [], focus, tree.seconds, 8)];
+    return [html("p", { class: "empty" }, about), frame(tree, [], focus, tree.seconds, GREY)];
   });
 }

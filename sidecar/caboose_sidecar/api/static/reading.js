@@ -8,15 +8,20 @@ import { tagOfAxis } from "./tags.js";
 
 const amount = (value) => (Number.isSafeInteger(value) ? count(value) : number(value, 7));
 
-// A group's point on another axis has no step.
+// A group's point is the mean of a few steps, and on another axis has no step.
 function placeOf({ step, x, left, right }, axis) {
-  if (right !== undefined) return `${count(left)} to ${count(right - 1)}`;
+  if (right > left + 1) return `${count(left)} to ${count(right - 1)}`;
   const other = axis === "time" ? `after ${duration(x)}` : `${tagOfAxis(axis)} ${amount(x)}`;
-  return [step !== null && amount(step), axis !== "step" && other].filter(Boolean).join(", ");
+  const own = step % 1 ? `about ${count(Math.round(step))}` : step !== null && amount(step);
+  return [own, axis !== "step" && other].filter(Boolean).join(", ");
 }
 
 export function readout(line, point, axis, isExact) {
-  const value = html("b", attributesOf(line.look), isExact ? String(point.value) : number(point.value));
+  const value = html(
+    "b",
+    attributesOf(line.look),
+    isExact || Number.isSafeInteger(point.value) ? String(point.value) : number(point.value),
+  );
   const place = `${point.detail ?? ""} ${line.faint ? "smoothed, " : ""}at ${placeOf(point, axis)}`;
   return [value, place, line.label && " · ", line.label && html("bdi", {}, line.label)];
 }

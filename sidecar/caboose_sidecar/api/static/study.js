@@ -113,4 +113,3 @@ for (const select of keySelects) {
     choices.choose({ group, hide: null, y: null }, { newEntry: true });
   });
 }
-choices.bind(byId("filter"));
