@@ -1,20 +1,19 @@
+import contextlib
 import re
 import signal
 import time
-from urllib.parse import parse_qs, urlencode, urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 from playwright.sync_api import expect
 
-from support.browser import chromium
-from support.lab import PATIENCE, eventually
+from support.browser import chart_of, pixels_of
+from support.lab import eventually
 
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>\"'&amp;#?%20"
 HOSTILE_RUN = "<img src=x onerror=alert(1)> \"'&run=b#%20"
 TEXT = f"</pre>{MARKUP}\n\n  **bold** ![](/picture)"
 LONG_NAME = "layer_" * 13 + "x"
-
-expect.set_options(timeout=PATIENCE * 1000)
 
 pytestmark = pytest.mark.system
 
@@ -32,6 +31,7 @@ def daemon(shared_lab):
             run.log({{"huge": -1.7e308, "close": 1 + 2e-16}}, step=2)
         run = caboose.init({HOSTILE_RUN!r}, config={{{MARKUP!r}: {MARKUP!r}}})
         run.log({{{MARKUP!r}: float("nan"), "__proto__": 1}}, step=1)
+        run.update_labels({{{MARKUP!r}: {MARKUP!r}, "note": {MARKUP!r}}})
         run.progress(1, total=2, phase={MARKUP!r})
         run.log_text("text " + {MARKUP!r}, "an older one", step=0)
         run.log_text("text " + {MARKUP!r}, {TEXT!r}, step=1, markdown=True)
@@ -61,35 +61,6 @@ def daemon(shared_lab):
     return daemon
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens the page. The test fails if a script does, or if anything but the daemon is requested."""
-    context = browser.new_context(viewport={"width": 1280, "height": 1600})
-    page = context.new_page()
-    page.requested, faults, origins = [], [], []
-    context.on("request", lambda request: page.requested.append(request.url))
-    page.on("pageerror", faults.append)
-    page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-    page.on("console", lambda said: "Failed to load resource" in said.text or faults.append(said.text))
-
-    def visit(daemon, **query):
-        origins.append(re.escape(daemon.url))
-        page.goto(f"{daemon.url}/?{urlencode(query, doseq=True)}")
-        return page
-
-    yield visit
-    context.close()
-    assert faults == []
-    own = re.compile(rf"({'|'.join(origins)})/(\?|status$|static/|api/v1/)")
-    assert page.requested and [url for url in page.requested if not own.match(url)] == []
-
-
 def test_the_page_forbids_inline_script_and_other_origins_and_serves_only_its_files(daemon, visit):
     policy = visit(daemon).reload().headers["content-security-policy"]
     assert "default-src 'none'" in policy and "trusted-types 'none'" in policy
@@ -97,12 +68,8 @@ def test_the_page_forbids_inline_script_and_other_origins_and_serves_only_its_fi
     assert daemon.request("/static/..%2Fpage.py")[0] == daemon.request("/static/absent.js")[0] == 404
 
 
-def chart_of(page, tag):
-    return page.locator("scalar-chart").filter(has=page.get_by_role("heading", name=tag, exact=True))
-
-
 def points_of(line):
-    return [tuple(map(float, each.split())) for each in re.split("[ML]", line.get_attribute("d"))[1:]]
+    return pixels_of(line.get_attribute("d"))
 
 
 def names_in_table(page):
@@ -114,14 +81,25 @@ def test_markup_in_names_tags_text_config_and_alerts_stays_text(daemon, visit):
     page.get_by_role("link", name=HOSTILE_RUN).click()
 
     expect(page.locator("#run h2")).to_have_text(HOSTILE_RUN)
-    expect(page.locator("#run .badge")).to_have_text("failed")
+    expect(page.locator("#run [data-state]")).to_have_text("failed")
     for tag in (MARKUP, "__proto__"):
         expect(chart_of(page, tag).locator(".readout")).to_contain_text("at 1")
     for holder in ("#text pre", "#text td >> nth=0"):
+        expect(page.locator(holder)).not_to_be_empty()
         assert page.locator(holder).text_content() == TEXT
     expect(page.locator("#text th")).to_have_text([MARKUP, "n"])
     expect(page.locator("#text td").last).to_have_text("0")
-    for holder in ("#config", "#console", "#alerts", "#diagnosis", ".phase", "figcaption"):
+    for holder in (
+        "#config",
+        "#console",
+        "#error",
+        "#alerts",
+        "#diagnosis",
+        ".phase",
+        ".label",
+        ".words",
+        "figcaption",
+    ):
         expect(page.locator(holder)).to_contain_text("<script>alert(2)</script>")
     assert eventually(lambda: page.locator("main img").evaluate("image => image.naturalWidth")) == 6
     assert page.locator("main :is(img, script)").count() == 1
@@ -138,7 +116,7 @@ def test_a_long_series_keeps_its_spike_which_the_pointer_finds_and_marks_its_nan
     points = points_of(chart.locator(".line"))
     assert 100 < len(points) <= 600
     x, y = min(points, key=lambda point: point[1])
-    chart.locator("svg").hover(position={"x": x + 15, "y": y + 15})
+    chart.locator(".plot").hover(position={"x": x + 15, "y": y + 15})
     expect(chart.locator(".readout")).to_have_text("1000 at 12,345")
 
 
@@ -148,7 +126,7 @@ def test_a_drag_zooms_in_on_finer_points_and_the_address_keeps_it(daemon, visit)
     expect(chart.locator(".line")).to_be_attached()
     for part in ("#diagnosis", "#alerts", "#runs tbody tr >> nth=5"):  # then the chart stays in its place
         expect(page.locator(part)).to_be_visible()
-    box = chart.locator("svg").bounding_box()
+    box = chart.locator(".plot").bounding_box()
     page.mouse.move(box["x"] + 100, box["y"] + 50)
     page.mouse.down()
     page.mouse.move(box["x"] + 108, box["y"] + 50)
@@ -167,34 +145,36 @@ def test_a_drag_zooms_in_on_finer_points_and_the_address_keeps_it(daemon, visit)
 @pytest.mark.parametrize("view", [{}, {"log": 1}, {"smooth": 1, "x": "time"}])
 def test_extreme_lone_and_wholly_infinite_series_are_drawn_with_finite_coordinates(daemon, visit, view):
     page = visit(daemon, run="long", scalar=["huge", "close", "lr", "never"], **view)
-    expect(page.locator("#scalar .group").first.locator(".readout b")).to_have_text(
-        ["-1.7e+308", "1.0000000000000002", "0.1", "Infinity"]
+    expect(page.locator("#scalar .folder").first.locator(".readout b")).to_have_text(
+        ["-1.7e308", "1", "0.1", "Infinity"]
+        if "smooth" not in view
+        else [re.compile(r"\d")] * 3 + ["Infinity"]
     )
-    for path in page.locator("#scalar svg path").all():
+    for path in page.locator("#scalar svg path[d]").all():
         assert not re.search("NaN|Infinity", path.get_attribute("d"))
 
 
 def test_a_sweep_is_filtered_sorted_by_its_best_values_and_drawn_together(daemon, visit):
     page = visit(daemon, run="sweep/a")
     page.get_by_label("Filter the runs").fill("sweep")
-    page.locator("#runs th button", has_text="eval/loss").click()
+    page.locator("#runs .sort", has_text="eval/loss").click()
 
     expect(names_in_table(page)).to_have_text(["sweep/b", "sweep/a", "sweep/c"])
-    expect(page.locator("#runs th button")).to_have_text(
-        ["Run", "State", "Step", "Time left", "eval/loss", "lr", "seed", "Last seen"]
+    expect(page.locator("#runs .sort")).to_have_text(
+        ["Run", "eval/loss", "State", "Step", "lr", "seed", "Last seen"]
     )
     expect(page.locator("#runs tbody tr").first).to_contain_text("9007199254740993")
     expect(page.locator('#runs td[title="0.123456789"]')).to_have_text("0.12346")
-    page.locator("#runs th button", has_text="eval/loss").click()
+    page.locator("#runs .sort", has_text="eval/loss").click()
     expect(names_in_table(page)).to_have_text(["sweep/a", "sweep/b", "sweep/c"])
 
-    lines = chart_of(page, "eval/loss").locator("g:has(.line)")
+    lines = chart_of(page, "eval/loss").locator("g:has(> .line)")
     colour = lines.get_attribute("data-colour")
     page.get_by_label("Draw sweep/b").check()
     expect(lines).to_have_count(2)
     assert lines.first.get_attribute("data-colour") == colour != lines.last.get_attribute("data-colour")
     for key in ("ArrowDown", "ArrowLeft"):
-        chart_of(page, "eval/loss").locator("svg").press(key)
+        chart_of(page, "eval/loss").locator(".plot").press(key)
     expect(chart_of(page, "eval/loss").locator(".readout")).to_have_text("0.123456789 at 1 · sweep/b")
 
     page.get_by_label("Filter the runs").fill("lr=1e-2")
@@ -245,7 +225,7 @@ def test_ranks_are_drawn_alone_together_or_as_their_mean_and_range(daemon, visit
 def test_a_resume_is_marked_and_smoothing_leaves_the_raw_line_in_sight(daemon, visit):
     chart = chart_of(visit(daemon, run="resumed", smooth=1), "x")
     expect(chart.locator(".mark.resume")).to_have_text("Resumed at step 5")
-    raw, smooth = (points_of(chart.locator(each)) for each in (".raw", ".smooth"))
+    raw, smooth = (points_of(chart.locator(each)) for each in (".raw", ".line"))
     assert raw[0] == smooth[0] and raw[-1][1] < smooth[-1][1]
 
 
@@ -366,7 +346,7 @@ def test_only_the_runs_and_charts_in_view_are_drawn(lab, visit):
     expect(page.locator("#runs-title")).to_have_text("Runs (100)")
     expect(page.locator("scalar-chart circle").first).to_be_attached()
     assert names_in_table(page).count() < 40
-    assert len([url for url in page.requested if "/scalars?" in url]) < 40
+    assert len([url for url in page.requested if "/line?" in url]) < 40
     page.locator(".scroller").evaluate("list => list.scrollTop = 1e6")
     expect(names_in_table(page).last).to_have_text("r99")
     expect(page.get_by_role("link", name="TensorBoard")).to_have_attribute(
@@ -384,3 +364,66 @@ def test_a_chart_has_the_axis_that_its_run_asks_for(lab, visit):
     chart = chart_of(visit(daemon, run="p/r"), "loss")
     expect(chart).to_contain_text("1 at 2, tokens 200")
     expect(chart).to_contain_text("Drawn against tokens")
+
+
+def test_a_token_in_the_address_opens_the_charts_and_the_pictures(lab, browser):
+    daemon = lab.serve(env={"CABOOSE_HTTP_TOKEN": "a-long-enough-token"})
+    lab.train("""
+        import numpy
+        with caboose.init("r") as run:
+            run.log({"loss": 2}, step=1)
+            run.log_image("picture", numpy.zeros((4, 6), "u1"), step=1)
+    """)
+    with contextlib.closing(browser.new_page(viewport={"width": 1280, "height": 1600})) as page:
+        page.goto(daemon.url.replace("//", "//me:a-long-enough-token@"))
+        expect(chart_of(page, "loss").locator(".readout")).to_have_text("2 at 1")
+        assert eventually(lambda: page.locator("main img").evaluate("image => image.naturalWidth")) == 6
+        page.get_by_label("Log y").check()
+        expect(page).to_have_url(re.compile("log=1"))
+        expect(page.get_by_role("alert")).to_be_hidden()
+
+
+def test_a_proxys_error_for_one_route_gets_a_banner_and_the_list_is_not_called_whole(daemon, visit):
+    page = visit(daemon, run="resumed")
+    page.route("**/api/v1/runs?*", lambda route: route.fulfill(status=502, body="<h1>Bad Gateway</h1>"))
+    page.reload()
+    expect(page.get_by_role("alert")).to_contain_text("A proxy answers: 502")
+    expect(page.locator("#runs-title")).to_have_text("Runs (7 so far)")
+    page.unroute("**/api/v1/runs?*")
+    expect(page.locator("#runs-title")).to_have_text("Runs (7)")
+    expect(page.get_by_role("alert")).to_be_hidden()
+
+
+def test_a_live_chart_keeps_an_open_end_and_is_marked_old_only_while_an_answer_is_held_up(lab, visit):
+    daemon = lab.serve()
+    trainer = lab.start("""
+        run = caboose.init("live")
+        for step in range(100): run.log({"loss": step}, step=step)
+        for step in (100, 101, 102):
+            wait()
+            run.log({"loss": step}, step=step)
+    """)
+    page, held = visit(daemon, run="live"), []
+    chart = chart_of(page, "loss")
+    expect(chart.locator(".readout")).to_have_text("99 at 99")
+    expect(page.locator("#diagnosis")).to_contain_text("too early")
+    box = chart.locator(".plot").bounding_box()
+    chart.locator(".plot").hover()
+    page.mouse.down()
+    page.mouse.move(box["x"] + box["width"] - 2, box["y"] + box["height"] / 2)
+    page.mouse.up()
+    page.mouse.move(0, 0)
+    expect(page.locator("#unzoom")).to_have_text(re.compile(r"Steps from \d\d on"))
+    trainer.tell()
+    expect(chart.locator(".readout")).to_have_text("100 at 100")
+
+    page.route("**/line?*tag=loss*", lambda route: route.continue_() if held else held.append(route))
+    trainer.tell()
+    expect(page.get_by_role("alert")).to_contain_text("Some of what is shown is old")
+    held[0].continue_()
+    expect(chart.locator(".readout")).to_have_text("101 at 101")
+    trainer.tell()
+    # Were the long wait taken for the question's cost, the next answer would be late enough for a banner.
+    while chart.locator(".readout").text_content() != "102 at 102":
+        assert page.get_by_role("alert").is_hidden()
+        page.wait_for_timeout(200)
