@@ -15,15 +15,18 @@ import msgspec
 from tqdm import tqdm
 
 from caboose import __version__
+from caboose._shared.guard import say
 from caboose._shared.places import HARDWARE_DIRECTORY
+from caboose_sidecar.commands import tables
 from caboose_sidecar.discovery.left_journals import deliver_left_journals
 from caboose_sidecar.errors import Refusal
+from caboose_sidecar.index import indexer
 from caboose_sidecar.index.backlog import backlog_of
 from caboose_sidecar.index.database import Index
 from caboose_sidecar.logdir import layout, moves
 from caboose_sidecar.query import catalog, remembered
 from caboose_sidecar.query.catalog import NotFound, RunView
-from caboose_sidecar.query.overview import Overviews
+from caboose_sidecar.query.overview import Overviews, directory_problems
 from caboose_sidecar.query.states import LIVE_STATES, Liveness
 from caboose_sidecar.query.study import Lister
 
@@ -65,11 +68,25 @@ def find_runs(index: Index, globs: Sequence[str]) -> dict[str, dict[int, str]]:
         for name in (name for name in found if "@" in name):
             RunView(index, name).close()  # which refuses an attempt that the run has not had
         if not found:
-            known = index.listing().runs() if known is None else known
+            if known is None:
+                known = (listing := index.listing()).runs()
+                for problem in directory_problems(listing):
+                    say(problem)
             if not (found := catalog.matching_runs(known, [glob] if globs else [])) and globs:
                 raise NotFound("run", glob, known)
         chosen |= found
     return chosen
+
+
+def name_unread(index: Index, chosen: dict[str, dict[int, str]]) -> None:
+    """Once they are indexed. Else they would pass for runs that have logged nothing."""
+    with contextlib.closing(index.connect()) as db:
+        causes = indexer.unread_directories(db)
+    unread = [
+        f"{each} ({causes[each]})" for own in chosen.values() for each in own.values() if each in causes
+    ]
+    if unread:
+        say(f"not read in full: {tables.some(unread)}")
 
 
 def is_run_path(index: Index, typed: str) -> bool:

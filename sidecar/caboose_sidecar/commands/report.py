@@ -54,6 +54,7 @@ def command(
         index.repairing(
             lambda: reading.catch_up(index, (each for ranks in chosen.values() for each in ranks.values()))
         )
+        reading.name_unread(index, chosen)
         report = Report(index.repairing(lambda: contents(index, chosen, question)))
     size = output.write_bytes(report.html.encode())
     click.echo("\n".join(map(printable, [f"Wrote {output}, {size / 1e6:.1f} MB.", *report.notes])))

@@ -280,6 +280,12 @@ def _store(
     return new, batch.series_count
 
 
+def unread_directories(db: sqlite3.Connection) -> dict[str, str]:
+    """Those with a file that could not be read, each with the cause."""
+    query = "SELECT directory, coalesce(read_error, refusal) AS cause FROM files WHERE cause IS NOT NULL"
+    return dict(db.execute(query))
+
+
 def file_problems(db: sqlite3.Connection) -> list[str]:
     """An unfinished record is torn once its file has a successor. It is still read, should it be finished."""
     has_successor = "EXISTS (SELECT 1 FROM files WHERE directory = file.directory AND name > file.name)"

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 from unittest import mock
 
 import pytest
@@ -11,6 +12,9 @@ from markdown_it import MarkdownIt
 from caboose_sidecar import Reader
 from caboose_sidecar.index.database import Index
 from caboose_sidecar.query import listed_runs, remembered
+from support.forwarding import leave, scalars
+from support.lab import CABOOSE
+from support.system import program
 
 ODD = "=1|*a*_b_ <i>&amp; [c](d) `e` \\ 5% $#{x}^~"
 STUDY = f"""
@@ -151,6 +155,36 @@ def test_a_declared_direction_stands_over_the_name_and_the_curves(shared_lab, ru
     """)
     done = runs("declared", "--sort", "val/reward")
     assert done.output.splitlines()[1].startswith("declared/r1") and "as the runs declare" in done.said
+
+
+def test_a_declared_axis_is_drawn_and_is_named_where_runs_are_judged_by_the_step(shared_lab, runs):
+    shared_lab.train("""
+        from caboose.integrations import wandb
+        for batches in (1, 9):
+            with wandb.init(project="epochs", id=f"r{batches}") as run:
+                run.define_metric("val/*", step_metric="epoch")
+                for epoch in range(1, 6):
+                    for _ in range(batches): run.log({"loss": 1})
+                    run.log({"epoch": epoch, "val/acc": 10 * epoch})
+    """)
+    drawn = shared_lab.cli("plot", "epochs", "--tag=val/acc", "--tag=loss").output
+    assert "val/acc by epoch" in drawn and "loss by step" in drawn and drawn.count("50 at 5\n") == 2
+    assert "50 at 49\n" in shared_lab.cli("plot", "epochs", "--tag=val/acc", "--x=step").output
+    assert "against epoch, but --at goes by the step" in runs("epochs", "--tag=val/acc", "--at=common").said
+
+
+@pytest.mark.system
+def test_runs_that_cannot_be_read_are_named(lab):
+    for name in "abc":
+        leave(lab, name, scalars(range(5)))
+    lab.cli("runs")
+    (lab.logdir / "a").chmod(0)
+    os.chmod(*lab.event_files("b"), 0)
+    without_roots_rights = program("setpriv"), "--bounding-set=-dac_override,-dac_read_search", *CABOOSE
+    for command in (["runs"], ["plot"], ["report", "-o", "r.html"], ["export", "*", "-o", "all.csv"]):
+        env = {"CABOOSE_CACHE_DIR": lab.root / command[0]}
+        said = lab.spawn([*without_roots_rights, *command], env).finish().said
+        assert said.count("Permission denied") == 2 and "runs in a:" in said and " b " in said
 
 
 def test_curves_can_have_another_axis(daemon):

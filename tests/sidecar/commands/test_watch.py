@@ -118,6 +118,18 @@ def test_a_terminal_has_its_bars_redrawn_in_place_below_config_and_alerts(shared
     assert sum("(non_finite)" in line for line in lines) == 1
 
 
+def test_a_terminal_has_a_small_curve_with_the_spike_in_its_place(shared_lab, daemon):
+    shared_lab.train("""
+        with caboose.init("spiky") as run:
+            for step in range(4001): run.log({"loss": 500 if step == 1000 else 1}, step=step)
+    """)
+    with Terminal(shared_lab, *WATCH, "spiky") as terminal:
+        lines = terminal.finish()
+    top, *lower = lines[lines.index("loss by step") + 1 :][:5]
+    assert top.startswith("500 ┤") and len(top[5:].strip()) == 1 and lower[-1].startswith("  1 ┤")
+    assert len(top[5:]) / len(lower[-1][5:]) == pytest.approx(0.25, abs=0.03)
+
+
 def test_a_narrow_terminal_keeps_every_metric_and_ctrl_c_leaves_it_tidy(shared_lab, daemon):
     tags = [f"a_rather_long_name/{number}" for number in range(4)]
     trainer = shared_lab.start(f"""

@@ -20,7 +20,7 @@ _FORMATS = ".svg", ".pdf", ".png"
 @click.option(
     "--group", metavar="KEY", multiple=True, help="A mean curve for each value of a setting. Repeatable."
 )
-@click.option("--x", metavar="TAG", help="Draw against this scalar in place of the step.")
+@click.option("--x", metavar="TAG", help="Draw against this scalar, or `step`.")
 @click.option("--smooth", is_flag=True, help="Average the noise away.")
 @click.option("--log", is_flag=True, help="Use a logarithmic scale for the values.")
 @click.option("-o", "--output", type=Path, metavar="FILE", help="Write an .svg, .pdf or .png file.")

@@ -70,7 +70,7 @@ def _figure(panels: Sequence[Panel], question: Question) -> Figure:
     legend = {}
     for place, panel in enumerate(panels, 1):
         axes = figure.add_subplot(rows, columns, place, yscale="log" if question.log else "linear")
-        axes.set(xlabel=_text(question.x or "step"), ylabel=_text(panel.tag))
+        axes.set(xlabel=_text(panel.x or "step"), ylabel=_text(panel.tag))
         if any(x >= 10_000 for curve in panel.curves for x in curve.xs):
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         for curve in panel.curves:

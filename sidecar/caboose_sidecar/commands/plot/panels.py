@@ -15,6 +15,7 @@ from caboose_sidecar.index.database import Index
 from caboose_sidecar.index.points import Points
 from caboose_sidecar.query import curves, listed_runs, reduce
 from caboose_sidecar.query.catalog import RunView
+from caboose_sidecar.query.declared_axes import declared_axis
 from caboose_sidecar.query.filters import Filter
 from caboose_sidecar.query.listed_runs import Chosen, Wanted
 from caboose_sidecar.query.main_tags import main_tags
@@ -50,6 +51,7 @@ class Curve(Line):
 @dataclass
 class Panel:
     tag: str
+    x: str | None  # the scalar that stands in for the step
     curves: list[Curve] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -62,6 +64,7 @@ def ask(index: Index, question: Question, points: int) -> list[Panel]:
     """A run's curve is thinned to that many points."""
     chosen = reading.find_runs(index, question.globs)
     runs = reading.lister(index)(chosen, Wanted())
+    reading.name_unread(index, chosen)
     if not (runs := Filter(question.where).kept(runs)):
         raise Refusal("no run meets these filters" if chosen else f"there is no run in {index.logdir}")
     chosen = {run.name: chosen[run.name] for run in runs}
@@ -69,7 +72,7 @@ def ask(index: Index, question: Question, points: int) -> list[Panel]:
     for panel in panels:
         if question.group and panel.curves:
             bins = _SMOOTH_BINS if question.smooth else _BINS
-            found = curves.curves(index, runs, chosen, [panel.tag], question.group, bins, question.x)
+            found = curves.curves(index, runs, chosen, [panel.tag], question.group, bins, panel.x)
             _put_in_groups(panel, [each for each in found if each.tag == panel.tag and each.runs])
         hint = "" if question.group else " (try --where or --group)"
         left_out = [each.label for each in panel.curves[_MOST_CURVES:]]
@@ -89,7 +92,7 @@ def _tags(index: Index, chosen: Chosen, question: Question) -> list[str]:
         if not (fitting := matching(known, [glob])):
             raise listed_runs.no_such_tag(index, chosen, glob)
         tags += fitting
-    if question.x is not None and question.x not in known:
+    if question.x is not None and question.x not in (*known, "step"):
         raise listed_runs.no_such_tag(index, chosen, question.x)
     if not tags:
         raise Refusal("these runs have logged no metric, so say with --tag what to draw")
@@ -98,18 +101,25 @@ def _tags(index: Index, chosen: Chosen, question: Question) -> list[str]:
     return tags
 
 
+def _axis(index: Index, chosen: Chosen, tag: str, asked: str | None) -> str | None:
+    views = listed_runs.views(index, chosen)
+    if asked is None:
+        return declared_axis(views, tag)
+    return asked if any(view.ranks_with("scalars", asked) for view in views) else None
+
+
 def _of_runs(index: Index, chosen: Chosen, tag: str, question: Question, points: int) -> Panel:
-    panel, span = Panel(tag), 1.0
+    panel, span = Panel(tag, _axis(index, chosen, tag, question.x)), 1.0
     if question.smooth and not question.group:
         series = filter(None, (view.main_series(tag) for view in listed_runs.views(index, chosen)))
         # The same for all, or a short run would lag less than a long one.
         longest = max((sum(map(len, each.points())) for each in series), default=0)
         span = max(min(longest / _FEWEST_SPANS, math.sqrt(longest)), 1)
     for view in listed_runs.views(index, chosen):
-        if (curve := _of_run(view, tag, question.x, span, points)) and curve.xs:
+        if (curve := _of_run(view, tag, panel.x, span, points)) and curve.xs:
             panel.curves.append(curve)
     drawn = {each.label for each in panel.curves}
-    lacking = tag if question.x is None else f"{tag} against {question.x}"
+    lacking = tag if panel.x is None else f"{tag} against {panel.x}"
     panel.note(f"Left out, with no {lacking}", [name for name in chosen if name not in drawn])
     broken = [f"{each.label} (at {each.marks[0]:.10g})" for each in panel.curves if each.marks]
     panel.note(f"{tag} has points that are NaN or infinite in", broken)

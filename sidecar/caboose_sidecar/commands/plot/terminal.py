@@ -30,7 +30,7 @@ def rows(panel: Panel, question: Question) -> Iterator[str]:
         "smoothed" * question.smooth,
         "log scale" * question.log,
     )
-    title = ", ".join([f"{panel.tag} by {question.x or 'step'}", *filter(None, how)])
+    title = ", ".join([f"{panel.tag} by {panel.x or 'step'}", *filter(None, how)])
     entries = [[each.label, _ending(each)] for each in panel.curves]
     legend = [
         f"{click.style(letter, fg=colour) if colour else letter}  {row}" if entries[1:] else row
