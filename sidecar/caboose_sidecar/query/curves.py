@@ -159,10 +159,16 @@ def _by_axis(series: Series, axis: Series, low: float, high: float, bins: int) -
 def _of_tag(tag: str, binned: dict[str, _Binned], found_groups: Sequence[Group]) -> Iterator[Curve]:
     counts = np.sum([each.counts for each in binned.values()], axis=0)
     used = counts > 0
-    places = np.sum([each.places for each in binned.values()], axis=0)[used] / counts[used]
+    common = np.sum([each.places for each in binned.values()], axis=0)[used] / counts[used]
     for group in found_groups:
         having = [name for name in group.runs if name in binned and binned[name].counts.any()]
-        values = np.array([_on_common_places(binned[name], used, places) for name in having])
+        runs, places = [binned[name] for name in having], common.copy()
+        _join_short_ends(runs)
+        if runs:  # a longer group must not carry this one's last point past its end
+            own = _Binned(*np.sum(runs, axis=0)[:, used])
+            last = _last_bin(own)
+            places[last] = own.places[last] / own.counts[last]
+        values = np.array([_on_common_places(each, used, places) for each in runs])
         finite = np.isfinite(values := values.reshape(len(having), len(places)))
         n = finite.sum(axis=0)
         mean = np.where(finite, values, 0).sum(axis=0) / n
@@ -170,6 +176,22 @@ def _of_tag(tag: str, binned: dict[str, _Binned], found_groups: Sequence[Group])
         steps, means, stds = (numbers(each[n > 0]) for each in (places, mean, std))
         left_out = sorted({*group.runs} - {*having})
         yield Curve(group.key, tag, having, left_out, steps, means, stds, n[n > 0].tolist())
+
+
+def _last_bin(run: _Binned) -> int:
+    return int(np.flatnonzero(run.counts)[-1])
+
+
+def _join_short_ends(runs: Sequence[_Binned]) -> None:
+    """Where runs end early in a bin, its few points would be far noisier than the rest of the curve.
+
+    Those that end in the same bin go together, or the mean there would be of only some of them.
+    """
+    for end, ending in itertools.groupby(sorted(runs, key=_last_bin), _last_bin):
+        alike = list(ending)
+        if end and sum(2 * each.counts[end] - each.counts[end - 1] for each in alike) < 0:
+            for column in itertools.chain(*alike):
+                column[end - 1 : end + 1] = column[end - 1] + column[end], 0
 
 
 def _on_common_places(run: _Binned, used: NDArray[Any], places: Floats) -> Floats:

@@ -53,7 +53,7 @@ def logged(new_store):
     with mock.patch.multiple(chunks, SMALL_CHUNK=50, _LARGE_CHUNK=200, OUTLINE_POINTS=700):
         for directory in store.index.listing().files:
             store.index.snapshot([directory]).close()
-    return store, pd.concat([each for each in frames if len(each)])
+    return store, pd.concat([each for each in frames if len(each)], ignore_index=True)
 
 
 def list_runs(store):
@@ -104,14 +104,18 @@ def mean_curves(store, bins):
 def test_mean_curves_are_those_of_pandas(logged, bins, width):
     store, points = logged
     points = points.assign(bin=points.step // width)
-    steps = points.groupby("bin").step.mean()
+    common = points.groupby("bin").step.mean()
 
     found, stored_sums = mean_curves(store, bins)
 
     assert bool(stored_sums) == (width % 10 == 0)
     for curve in found:
-        of_runs = {}
-        for run, own in points[points.variant == curve.key["variant"]].groupby("run"):
+        of_runs, steps, group = {}, common.copy(), points[points.variant == curve.key["variant"]].copy()
+        for end, alike in group.groupby(group.groupby("run").bin.transform("max")):
+            if (is_last := alike.bin == end).sum() < (alike.bin == end - 1).sum() / 2:
+                group.loc[alike.index[is_last], "bin"] -= 1
+        steps[group.bin.max()] = group.step[group.bin == group.bin.max()].mean()
+        for run, own in group.groupby("run"):
             means = own.groupby("bin").value.agg(lambda values: values.mean(skipna=False))
             line = pd.Series(np.interp(steps, steps[means.index], means, np.nan, np.nan), steps.index)
             line[means.index] = means
@@ -123,6 +127,22 @@ def test_mean_curves_are_those_of_pandas(logged, bins, width):
         np.testing.assert_allclose(ours.T, expected)
         assert curve.left_out == [f"{curve.key['variant']}3"] and len(curve.steps) <= bins
     assert len(found) == 3
+
+
+def test_a_curve_ends_within_its_runs_and_not_on_a_few_noisy_points(new_store):
+    store = new_store()
+    for number, (variant, end) in enumerate([("a", 502), ("a", 504), ("b", 1001), ("c", 560)], 1):
+        store.directory, origin = store.directory.with_name(str(number)), Origin(number, number * 10**15, 0)
+        for record in Hello("host", 1, 1, time=0), Config({"variant": variant}, time=0):
+            store.append(store.record(record, origin))
+        store.append(store.events([(step, step, 100.0 * (step == end)) for step in range(end + 1)], origin))
+
+    (a, b, c), _ = mean_curves(store, 11)  # each 92 steps wide
+
+    assert (b.steps[-1], b.mean[-1]) == pytest.approx((960.5, 100 / 82))
+    assert (c.steps[-1], c.mean[-1]) == pytest.approx((510, 100 / 101))
+    assert (a.steps[-1], a.mean[-1], a.n[-1]) == pytest.approx((435.5, 100 / 136, 2), abs=0.01)
+    assert a.steps[:-1] == b.steps[:4] == c.steps[:4]
 
 
 def test_the_chance_of_a_gap_is_the_larger_of_scipys_two():
