@@ -68,8 +68,11 @@ def write(
         name: output / "scalars" / f"caboose-{_digest([name, hidden_too])}.parquet"
         for name in ("", *(run.name for run in runs))
     }
+    # `bytes` counts what was read, so a run that could not be read is written again once it can.
     sources = {
-        run.name: _digest([__version__, sorted(globs), remembered.signature(chosen[run.name], stats)])
+        run.name: _digest(
+            [__version__, sorted(globs), run.bytes, remembered.signature(chosen[run.name], stats)]
+        )
         for run in runs
     }
     with directory_lock.held(str(output / "scalars"), f"another export is writing to {output}"):
