@@ -40,7 +40,6 @@ function line(query) {
     points,
     count: isThinned ? whole.count : points.steps.length,
     smooth: query.has("smooth") ? cut(nearest(whole.smooth, query.get("smooth")), query) : null,
-    notes: isThinned ? ["Thinned, so a zoom shows no further points"] : [],
   };
 }
 
