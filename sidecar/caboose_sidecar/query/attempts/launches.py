@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from caboose._shared.records import Hello
@@ -30,12 +31,15 @@ class Launch:
     def streams(self) -> list[StreamSummary]:
         return [stream for each in self.all_openings for stream in each.streams.values()]
 
-    @property
-    def ranks(self) -> dict[int, Opening]:
+    def ranks_so_far(self) -> Iterator[tuple[int, Opening]]:
         """The opening that speaks for each rank."""
-        return dict(
-            sorted({**self.survivors, **{rank: each[-1] for rank, each in self.openings.items()}}.items())
-        )
+        yield from ((rank, each) for rank, each in self.survivors.items() if rank not in self.openings)
+        yield from ((rank, each[-1]) for rank, each in self.openings.items())
+
+    @cached_property
+    def ranks(self) -> dict[int, Opening]:
+        """The same in order, once the launch is whole and has been judged."""
+        return dict(sorted(self.ranks_so_far()))
 
     @property
     def hellos(self) -> list[Hello]:
@@ -93,8 +97,8 @@ def launches(openings: dict[int, list[Opening]]) -> list[Launch]:
             or _begins_another(launch, rank, opening, rank in seen)
             or (size != launch.world_size and _has_nearer_first_rank(launch, opening, openings.get(0, [])))
         ):
-            before = job.ranks if job else {}
-            survivors = {other: each for other, each in before.items() if each.alive_at(opening.start)}
+            before = job.ranks_so_far() if job else ()
+            survivors = {other: each for other, each in before if each.alive_at(opening.start)}
             found.append(launch := Launch(opening.start, size, survivors=survivors))
             job = job if job and rank in survivors and size != job.world_size else launch
         launch.openings.setdefault(rank, []).append(opening)
@@ -121,4 +125,4 @@ def _begins_another(launch: Launch, rank: int, opening: Opening, is_seen: bool) 
     if hello and launch.world_size > hello.world_size > 1 and max(launch.openings) >= hello.world_size:
         return True  # the world has shrunk
     is_outside = rank in launch.survivors or (is_seen and rank >= launch.world_size)
-    return is_outside and not any(each.alive_at(opening.start) for each in launch.ranks.values())
+    return is_outside and not any(each.alive_at(opening.start) for _, each in launch.ranks_so_far())
