@@ -80,8 +80,12 @@ class RankEvidence:
         return self.points(tag, since=self.last_seen - _RECENT_SECONDS)
 
     def mean(self, reading: Reading, since: float, gpu: int | None = None) -> float | None:
-        values = self.points(reading.tag if gpu is None else reading.on_gpu(gpu), since=since)["value"]
-        return float(values.mean()) if len(values) else None
+        """Each point stands for the time since the one before, which is longer while it is steady."""
+        tag = reading.tag if gpu is None else reading.on_gpu(gpu)
+        if not len(points := self.points(tag, since=since)):
+            return self.report.hardware.get(tag)
+        seconds = np.diff(points["time"], prepend=since).clip(0.001)
+        return float(np.average(points["value"], weights=seconds))
 
     @property
     def gpus(self) -> list[int]:
