@@ -15,6 +15,7 @@ from collections.abc import Callable
 GROW_SECONDS = 0.02
 _BEHIND_SECONDS = 1.0
 _MOST_THREADS = 512
+_FEW_THREADS = 4
 
 
 class Pool:
@@ -27,6 +28,8 @@ class Pool:
         self._resident = threading.Lock()  # held by the one thread that stays when there is no work
         self._turn_at = 0.0  # when the latest turn began
         self._clear_at = 0.0  # when there last was no backlog
+        self._asked_at = 0.0
+        self._pause = GROW_SECONDS  # between calls of `grow_if_held_up` during a backlog, of late
 
     def submit(self, turn: Callable[[], None]) -> None:
         """For any thread."""
@@ -34,17 +37,25 @@ class Pool:
             self._clear_at = time.monotonic()
         self._turns.put(turn)
 
+    @property
+    def backlog(self) -> int:
+        return self._turns.qsize()
+
     def grow_if_held_up(self) -> None:
         """The server's thread calls this every `GROW_SECONDS` while there is a backlog."""
         now = time.monotonic()
+        self._threads = [each for each in self._threads if each.is_alive()]
         if self._turns.empty():
             self._clear_at = now
-        is_held_up = (
-            now - max(self._turn_at, self._clear_at) > GROW_SECONDS or now - self._clear_at > _BEHIND_SECONDS
-        )
+        elif self._clear_at < self._asked_at:
+            self._pause += (now - self._asked_at - self._pause) / 4
+        self._asked_at, idle = now, now - max(self._turn_at, self._clear_at)
+        is_held_up = idle > GROW_SECONDS or now - self._clear_at > _BEHIND_SECONDS
+        # Late calls show that the processor is scarce, and each further thread would take some of it.
+        if self._pause > 1.25 * GROW_SECONDS and len(self._threads) >= _FEW_THREADS:
+            is_held_up = idle > _BEHIND_SECONDS
         # While the lock is held, the processor is what they wait for.
         if (is_held_up and not self._lock.locked()) or not self._threads:
-            self._threads = [each for each in self._threads if each.is_alive()]
             self._start(min(len(self._threads) // 4 + 1, _MOST_THREADS - len(self._threads)))
 
     def _start(self, count: int) -> None:

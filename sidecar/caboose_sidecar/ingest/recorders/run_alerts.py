@@ -21,6 +21,7 @@ from caboose_sidecar.logdir.last_progress import last_move
 from caboose_sidecar.logdir.layout import rank_directory, run_and_rank
 
 _CHECK_SECONDS = 1.0
+_RANKS_A_SECOND = 200  # many are checked less often, so that checking costs no more
 _HEARD_SECONDS = 5.0
 _HELD_UP_SECONDS = 1.0
 _DISTANT_RANKS = 16  # it is the first ones that evaluate or save while the others wait
@@ -58,10 +59,13 @@ class RunAlerts:
         self._next_round = 0.0
 
     def check(self, directory: str) -> None:
+        if not self._due and time.monotonic() < self._next_round:
+            return
         run, is_wanted = run_and_rank(directory)[0], False
         with self._intake.lock:
             if time.monotonic() >= self._next_round:
-                self._next_round = time.monotonic() + min(self.pause, _CHECK_SECONDS)
+                rest = max(min(self.pause, _CHECK_SECONDS), len(self._intake.streams) / _RANKS_A_SECOND)
+                self._next_round = time.monotonic() + rest
                 self._due = self._live_runs()
                 self._rules = {
                     name: self._rules.get(name) or [make() for make in RUN_RULES] for name in self._due
