@@ -142,17 +142,17 @@ class Index:
         self, db: sqlite3.Connection, directories: Sequence[str], stats: Mapping[str, Stats], hurried: bool
     ) -> None:
         """With their files at least as far as `stats` shows them."""
-        for first in range(0, len(directories), _DIRECTORIES_AT_ONCE):
-            rest = self.take_small_gains(db, directories[first : first + _DIRECTORIES_AT_ONCE], stats)
-            sum(self.blocks(db, rest, hurried=hurried))
+        sum(self.blocks(db, self.take_small_gains(db, directories, stats), hurried=hurried))
 
     def take_small_gains(
-        self, db: sqlite3.Connection, directories: Iterable[str], stats: Mapping[str, Stats]
+        self, db: sqlite3.Connection, directories: Sequence[str], stats: Mapping[str, Stats]
     ) -> list[str]:
         """Returns the directories that are left for `blocks`."""
-        each = partial(self.patience.each, seconds=self.hurried_seconds)
-        found = {name: stats.get(name) for name in directories}
-        return indexer.take_small_gains(db, self._writing, each, self.logdir, found)
+        each, rest = partial(self.patience.each, seconds=self.hurried_seconds), []
+        for first in range(0, len(directories), _DIRECTORIES_AT_ONCE):
+            some = {name: stats.get(name) for name in directories[first : first + _DIRECTORIES_AT_ONCE]}
+            rest += indexer.take_small_gains(db, self._writing, each, self.logdir, some)
+        return rest
 
     def stats(self, directories: Iterable[str]) -> dict[str, Stats]:
         """Of the event files in those that answer soon."""

@@ -185,7 +185,8 @@ def _read_some(
             left.append(each)
             unknown.add(each.directory)
     index.catch_up(db, whole, files, hurried=True)
-    for each in of_live:
+    rest = set(index.take_small_gains(db, [each.directory for each in of_live], files))
+    for each in (each for each in of_live if each.directory in rest):
         # A live run's state is all in Caboose's files, however much another logger left before them.
         read = sum(index.blocks(db, [each.directory], layout.is_caboose_file, hurried=True))
         if read < each.size:
