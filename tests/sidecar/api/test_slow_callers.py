@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import resource
+import select
 import socket
 import sqlite3
 
@@ -26,14 +27,14 @@ def log(lab, steps):
     """)
 
 
-def ask(daemon):
+def ask(daemon, path=LONG_ANSWER):
     """A caller that has asked, and takes almost nothing until it is read from."""
     host, port = daemon.url.removeprefix("http://").split(":")
     connection = http.client.HTTPConnection(host)
     connection.sock = socket.socket()
     connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
     connection.sock.connect((host, int(port)))
-    connection.request("GET", LONG_ANSWER)
+    connection.request("GET", path)
     return connection
 
 
@@ -67,3 +68,20 @@ def test_hundreds_of_slow_callers_leave_ingest_its_descriptors(lab):
         assert daemon.get("/healthz") and daemon.run("r")["step"] == POINTS + 9
         assert process.num_fds() < 400
     eventually(lambda: daemon.request(LONG_ANSWER)[0] == 200)
+
+
+def test_questions_that_wait_for_the_index_hold_up_neither_ingest_nor_the_probes(lab):
+    daemon = lab.serve()
+    log(lab, range(5))
+    assert daemon.run("r")["step"] == 4
+    (path,) = lab.root.glob("cache/*.sqlite")
+    with contextlib.closing(sqlite3.connect(path, timeout=60)) as db, contextlib.ExitStack() as stack:
+        db.execute("BEGIN IMMEDIATE")
+        log(lab, range(5, 10))
+        # They are more than the server has threads.
+        callers = [stack.enter_context(contextlib.closing(ask(daemon, "/status"))) for _ in range(50)]
+        lab.train('run = caboose.init("new"); run.log({"x": 1}, step=1); assert run.close(60)')
+        assert daemon.get("/healthz") and daemon.get("/readyz")
+        assert not select.select([each.sock for each in callers], [], [], 0)[0]
+        db.rollback()
+        assert {each.getresponse().status for each in callers} == {200}
