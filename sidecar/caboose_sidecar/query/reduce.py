@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from caboose_sidecar.index.outlines import extremes
-from caboose_sidecar.index.points import Points, in_order, joined, regrouped
+from caboose_sidecar.index.points import Points, joined, regrouped
 from caboose_sidecar.query.output_formats import numbers
 
 Aggregate = Literal["mean", "min", "max"]
 
 _BLOCK_POINTS = 1 << 15
+_RANKS_AT_ONCE = 128
 
 
 def _last_of_each_step(blocks: Iterable[Points]) -> Iterator[Points]:
@@ -29,18 +30,26 @@ def _last_of_each_step(blocks: Iterable[Points]) -> Iterator[Points]:
         yield held
 
 
-def _reduced(
-    values: NDArray[Any], starts: NDArray[Any], counts: NDArray[Any], how: Aggregate
-) -> NDArray[Any]:
-    if how != "mean":
-        return (np.minimum if how == "min" else np.maximum).reduceat(values, starts)
-    means = np.add.reduceat(values, starts) / counts
-    # Dividing first rounds more, but does not overflow where only the sum is too large.
-    return np.where(np.isfinite(means), means, np.add.reduceat(values / np.repeat(counts, counts), starts))
+def _reduced(parts: list[Points], weights: NDArray[Any], how: Aggregate) -> tuple[Points, NDArray[Any]]:
+    """One point a step, and the number of ranks that it stands for. `weights` has that of each given."""
+    points = joined(parts)
+    order = np.lexsort((points["time"], points["step"]))
+    values, weights = points["value"][order], weights[order]
+    _, starts, counts = np.unique(points["step"][order], return_index=True, return_counts=True)
+    result, totals = points[order[starts + counts - 1]], np.add.reduceat(weights, starts)
+    with np.errstate(all="ignore"):
+        if how == "mean":
+            means = np.add.reduceat(values * weights, starts) / totals
+            # Dividing first rounds more, but does not overflow where only the sum is too large.
+            safe = np.add.reduceat(values / np.repeat(totals, counts) * weights, starts)
+            result["value"] = np.where(np.isfinite(means), means, safe)
+        else:
+            result["value"] = (np.minimum if how == "min" else np.maximum).reduceat(values, starts)
+    return result, totals
 
 
-def across_ranks(ranks: Iterable[Iterable[Points]], how: Aggregate) -> Iterator[Points]:
-    """One point a step, over the ranks that have that step. Each rank counts once, with its last point."""
+def _side_by_side(ranks: list[Iterable[Points]], how: Aggregate) -> Iterator[tuple[Points, NDArray[Any]]]:
+    """It holds a block of each rank."""
     sources = [_last_of_each_step(blocks) for blocks in ranks]
     heads = [(block, source) for source in sources if (block := next(source, None)) is not None]
     while heads:
@@ -52,12 +61,21 @@ def across_ranks(ranks: Iterable[Iterable[Points]], how: Aggregate) -> Iterator[
             if (after := block[cut:] if cut < len(block) else next(source, None)) is not None:
                 rest.append((after, source))
         heads = rest
-        points = in_order(taken)
-        _, starts, counts = np.unique(points["step"], return_index=True, return_counts=True)
-        result = points[starts + counts - 1]
-        with np.errstate(all="ignore"):
-            result["value"] = _reduced(points["value"], starts, counts, how)
-        yield result
+        yield _reduced(taken, np.ones(sum(map(len, taken))), how)
+
+
+def across_ranks(ranks: Iterable[Iterable[Points]], how: Aggregate) -> Iterator[Points]:
+    """One point a step, over the ranks that have that step. Each rank counts once, with its last point."""
+    ranks = list(ranks)
+    found = _side_by_side(ranks[:_RANKS_AT_ONCE], how)
+    # With very many ranks, the whole answer so far is less to hold than a block of each.
+    for first in range(_RANKS_AT_ONCE, len(ranks), _RANKS_AT_ONCE):
+        if parts := [*found, *_side_by_side(ranks[first : first + _RANKS_AT_ONCE], how)]:
+            weights = np.concatenate([each for _, each in parts])
+            found = iter([_reduced([points for points, _ in parts], weights, how)])
+    return (
+        block for points, _ in found for block in np.array_split(points, len(points) // _BLOCK_POINTS + 1)
+    )
 
 
 def smoothed(blocks: Iterable[Points], span: float) -> Iterator[Points]:

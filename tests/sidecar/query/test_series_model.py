@@ -107,6 +107,22 @@ def test_an_aggregate_counts_each_ranks_last_point_of_a_step(how, logged, block_
     found = flat(reduce.across_ranks([in_blocks(rank, block_size) for rank in ranks], how))
 
     np.testing.assert_array_equal(found, expected)
+    with mock.patch.object(reduce, "_RANKS_AT_ONCE", 2):
+        found = flat(reduce.across_ranks([in_blocks(rank, block_size) for rank in [[], [], *ranks]], how))
+    np.testing.assert_allclose(found, expected, atol=1e-12)
+
+
+def test_a_mean_of_many_ranks_holds_a_block_of_only_some():
+    reading, counts = set(), []
+
+    def blocks(rank):
+        reading.add(rank)
+        counts.append(len(reading))
+        yield from in_blocks([(step, 0, rank) for step in range(3)], 2)
+        reading.remove(rank)
+
+    assert flat(reduce.across_ranks(map(blocks, range(1001)), "mean")) == [(n, 0, 500) for n in range(3)]
+    assert max(counts) < 200
 
 
 def test_a_mean_of_huge_values_stays_finite():
