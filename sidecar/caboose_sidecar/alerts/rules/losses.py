@@ -72,7 +72,7 @@ def _move(points: Points, tag: str, suspect: int, step: int, seen_at: int) -> _M
     return _Move(int(at[first]), suspect, tag, float(values[first]), words, bool(is_gradual))
 
 
-def _layer(evidence: Evidence, rank: RankEvidence, step: int, seen_at: int) -> tuple[str | None, str]:
+def _layer(evidence: Evidence, rank: RankEvidence, step: int, seen_at: int) -> tuple[_Move | None, str]:
     """The layer that moved before all others, and a sentence. Weights come before the gradients they give."""
     tags = [tag for tag in evidence.tags if tag.startswith(NORMS_PREFIX) and tag.count("/") > 1]
     logged = rank.points(tags[0])["step"] if tags else np.empty(0)
@@ -85,11 +85,14 @@ def _layer(evidence: Evidence, rank: RankEvidence, step: int, seen_at: int) -> t
     together = [each for each in moves if each[:2] == moves[0][:2]]
     if len(together) != 1:
         return None, f"{len(together)} layers moved at once, at step {moves[0].step}" if moves else ""
-    layer = moves[0].tag.split("/", 2)[2]
-    return layer, f"Of the layers, {layer} moved first: {moves[0].tag} went {moves[0].words}"
+    return moves[0], f"Of the layers, {_name(moves[0])} moved first: {moves[0].tag} went {moves[0].words}"
 
 
-def _finding(evidence: Evidence, rank: RankEvidence, alert: AlertReport) -> Finding:
+def _name(layer: _Move) -> str:
+    return layer.tag.split("/", 2)[2]
+
+
+def _finding(kind: str, evidence: Evidence, rank: RankEvidence, alert: AlertReport) -> Finding:
     step, told = alert.step or 0, _HEADLINE.match(alert.message)
     seen_at = int(told[1]) if told else step
     suspects = {
@@ -107,7 +110,7 @@ def _finding(evidence: Evidence, rank: RankEvidence, alert: AlertReport) -> Find
         "line": None,
         "tag": alert.subject,
         "first_mover": alert.subject,
-        "first_layer": layer,
+        "first_layer": layer and _name(layer),
     }
     figures["count"] = len({each.step for each in evidence.alerts if each.kind == alert.kind})
     cause, advice = "", "Look at that step's batch."
@@ -119,22 +122,22 @@ def _finding(evidence: Evidence, rank: RankEvidence, alert: AlertReport) -> Find
         }
         advice = _SUSPECTS[first.suspect][1]
         if (first.tag, first.step) != (alert.subject, step):
-            cause = f"{first.tag} moved {'first' if first.step < step else 'with it'}, {first.words}"
+            cause = f"{first.tag} moved {'before it' if first.step < step else 'with it'}, {first.words}"
         step = min(step, first.step) if first.is_gradual else step
     elif not suspects:
         advice += " Log loss components, grad_norm and lr to see what moves first."
-    if layer and not (first and first.step < step):
+    if layer and not (first and first.step < step and first.step <= layer.step):
         advice = "Look at that layer, and at what changes its weights."
-    if alert.kind != SPIKE:
+    if kind != SPIKE:
         advice += " Then resume from an earlier checkpoint."
-    headline = (told[0] if told else alert.message) + ", and has not come back" * (alert.kind == DIVERGED)
-    return Finding(alert.kind, rank.rank, step, sentences(headline, cause, of_layers), figures, advice)
+    headline = (told[0] if told else alert.message) + ", and has not come back" * (kind == DIVERGED)
+    return Finding(kind, rank.rank, step, sentences(headline, cause, of_layers), figures, advice)
 
 
-def _alerts(evidence: Evidence, kind: str) -> list[tuple[RankEvidence, AlertReport]]:
-    """The last few of a kind, by step."""
+def _alerts(evidence: Evidence, *kinds: str) -> list[tuple[RankEvidence, AlertReport]]:
+    """The last few of these kinds, by step."""
     ranks = {each.rank: each for each in evidence.ranks}
-    own = [each for each in evidence.alerts if each.kind == kind and each.rank in ranks]
+    own = [each for each in evidence.alerts if each.kind in kinds and each.rank in ranks]
     return [(ranks[each.rank or 0], each) for each in sorted(own, key=lambda each: each.step or 0)[-10:]]
 
 
@@ -144,16 +147,16 @@ def lasting(evidence: Evidence) -> Iterator[Finding]:
         points = points[np.isfinite(points["value"])]
         list(curve.feed(points["step"].tolist(), points["value"].tolist()))
         if curve.points_up:
-            yield _finding(evidence, rank, alert)
+            yield _finding(DIVERGED, evidence, rank, alert)
     for rank, alert in sorted(_alerts(evidence, NON_FINITE), key=lambda each: not is_loss(each[1].subject)):
         # Mixed precision makes a gradient's norm infinite now and then, and skips that step.
         if is_loss(alert.subject) or not np.isfinite(rank.points(alert.subject)["value"][-1:]).all():
-            yield _finding(evidence, rank, alert)
+            yield _finding(NON_FINITE, evidence, rank, alert)
             return
 
 
 def spikes(evidence: Evidence) -> list[Finding]:
-    """They are over, so they matter less than a fault that lasts."""
+    """They are over, so they matter less than a fault that lasts. A divergence that came back is one too."""
     diverged = min((each.step or 0 for each in evidence.findings if each.kind == DIVERGED), default=np.inf)
-    earlier = [(rank, alert) for rank, alert in _alerts(evidence, SPIKE) if (alert.step or 0) < diverged]
-    return [_finding(evidence, *each) for each in earlier[:1]]
+    earlier = [each for each in _alerts(evidence, SPIKE, DIVERGED) if (each[1].step or 0) < diverged]
+    return [_finding(SPIKE, evidence, *each) for each in earlier[:1]]

@@ -21,6 +21,10 @@ FAULTS = {
         "b *= 50 if step >= 270 else 1; a *= 50 if step >= 290 else 1; ce += 9 * (step >= 300)",
         [("diverged", 300, "ce_loss", "blocks.1")],
     ),
+    "a layer, then the norm": (
+        "b *= 50 if step >= 270 else 1; norm *= 50 if step >= 290 else 1; ce += 9 * (step >= 300)",
+        [("diverged", 300, "grad_norm", "blocks.1")],
+    ),
     "long before": (
         "b *= 50 if step >= 200 else 1; a *= 50 if step >= 690 else 1; ce += 9 * (step >= 700)",
         [("diverged", 700, "ce_loss", "blocks.1")],
@@ -33,6 +37,7 @@ FAULTS = {
         "b = math.nan if step >= 290 else b; ce = math.nan if step >= 300 else ce",
         [("non_finite", 300, "ce_loss", "blocks.1")],
     ),
+    "hump": ("ce += max(3 - abs(step - 500) / 50, 0); b *= 50 if step >= 340 else 1", None),
     "climb": ("kl += max(step - 400, 0) / 300; ce *= 3 if step == 450 else 1", None),
 }
 
@@ -79,8 +84,19 @@ def test_a_wrong_loss_is_traced_to_the_tag_and_the_layer_that_moved_first(daemon
     ] == FAULTS[name][1]
 
 
+def test_the_advice_is_about_what_moved_earliest(daemon):
+    assert "that layer" in findings(daemon, "a layer, then the norm")[0]["advice"]
+
+
 def test_layers_that_move_together_are_said_to(daemon):
     assert "2 layers moved at once, at step 300." in findings(daemon, "all layers")[0]["message"]
+
+
+def test_a_slow_rise_that_came_back_is_a_spike_with_its_layer(daemon):
+    assert [each["kind"] for each in daemon.get("/api/v1/alerts", run="hump")["alerts"]] == ["diverged"]
+    (found,) = findings(daemon, "hump")
+    assert (found["kind"], found["evidence"]["first_layer"]) == ("loss_spike", "blocks.1")
+    assert "not come back" not in found["message"]
 
 
 def test_a_component_that_climbs_slowly_is_named_from_where_it_began(daemon):
