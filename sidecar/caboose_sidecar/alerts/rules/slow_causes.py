@@ -15,6 +15,9 @@ from caboose_sidecar.durations import spoken
 from caboose_sidecar.readings import Reading
 
 _SHORT_EPOCH_SECONDS = 10
+_LEAST_CORES_OF_BUSY_WORKERS = (
+    0.5  # with less they mostly wait, as for storage, and more of them need no core
+)
 # A period begins with one of its occasions, so with fewer than these its share would be too high.
 _REPEATED: dict[Activity, tuple[int, str, str]] = {
     "checkpoint": (4, "saving checkpoints", "Save less often, in the background, or to a faster disk."),
@@ -64,8 +67,10 @@ def _input(rank: RankEvidence, period: Period) -> Account | None:
         advice = "Keep the workers from one epoch to the next, with the DataLoader's persistent_workers=True."
     elif load is None:
         advice = "Load in the background, as with a DataLoader's num_workers, or prepare the data beforehand."
+    elif idle == 0 and load * workers >= _LEAST_CORES_OF_BUSY_WORKERS:
+        advice = "Ask for more cores, or do less for each sample."
     else:
-        advice = "Try more workers." if idle != 0 else "Ask for more cores, or do less for each sample."
+        advice = "Try more workers."
     unseen = rank.is_on_gpu and "Caboose cannot see how busy the GPU is"
     return Account(
         sentences(
