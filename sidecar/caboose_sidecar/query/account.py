@@ -39,7 +39,7 @@ class AttemptAccount:
 
 @dataclass
 class CheckpointAdvice:
-    save_seconds: float
+    save_seconds: float  # a save that is shorter than a sample of the stack counts as a whole one
     every_seconds: float
     every_steps: int
 
@@ -65,8 +65,8 @@ class Account:
             text += f" {restarts} cost {spoken(cost + self.seconds['redone'])}, and {steps} redone."
         if advice := self.checkpoints:
             text += (
-                f" A save takes {spoken(advice.save_seconds)}, so one every {spoken(advice.every_seconds)}"
-                f" ({advice.every_steps:,} steps) would cost less."
+                f" A save takes up to {spoken(advice.save_seconds)}, so one every"
+                f" {spoken(advice.every_seconds)} ({advice.every_steps:,} steps) would cost less."
             )
         return text
 

@@ -167,7 +167,7 @@ def test_an_interval_is_named_only_if_saves_were_measured_and_it_would_cost_less
         job.kill()
     account = job.account()
     assert account.seconds["redone"] == approx(2 * lost, abs=0.1)  # a save that is loaded is not lost
-    assert ("A save takes 8 s, so one every 4 min (210 steps) would cost less" in str(account)) == is_advised
+    assert ("takes up to 8 s, so one every 4 min (210 steps) would cost less" in str(account)) == is_advised
     assert (account.checkpoints is not None) == is_advised
 
 
