@@ -28,6 +28,7 @@ from harness import command_for, daemon, print_table, scratch, verdict
 from support import fake_nvml
 
 TARGET = 0.9
+LONGEST_SECONDS = 150
 DEATHS = ("stuck", "crashed", "out_of_memory", "killed")
 
 
@@ -59,17 +60,19 @@ def train(case: Case, logdir: Path) -> None:
                 "CUDA_VISIBLE_DEVICES": "2" if is_hot else "0",
                 "FAKE_NVML_OTHERS": "0" if is_hot else "1",
             }
+        job = ["timeout", str(LONGEST_SECONDS), *job_of(case)]  # its SIGTERM makes torchrun end the ranks
         with daemon(place):
-            done = subprocess.run(
-                job_of(case), env=place.env, cwd=root, capture_output=True, text=True, timeout=300
-            )
-        if bool(done.returncode) != (case.expected in DEATHS):
-            sys.exit(f"{case.name} ended with {done.returncode}:\n{done.stderr}")
-        shutil.copytree(place.directory, logdir)
+            done = subprocess.run(job, env=place.env, cwd=root, capture_output=True, text=True)
+        if bool(done.returncode) == (case.expected in DEATHS):
+            shutil.copytree(place.directory, logdir)
+        else:
+            print(f"{case.name} ended with {done.returncode}:\n{done.stderr}", file=sys.stderr)
 
 
 def judge(case: Case, logdir: Path) -> tuple[bool, str]:
     """From the log directory alone, after the job and its daemon have gone."""
+    if not logdir.exists():
+        return False, "the job itself did not go as planned"
     with tempfile.TemporaryDirectory() as cache:
         why = [
             sys.executable,
