@@ -17,18 +17,23 @@ def fresh_buffer(monkeypatch):
     monkeypatch.setattr(gpu_copies, "_buffer", {})
 
 
-def test_logging_does_not_synchronise_and_values_are_those_of_the_call(run, stored):
+def test_logging_does_not_synchronise_and_values_are_those_of_the_call(init, run, stored):
     loss, tokens = torch.zeros((), device="cuda"), torch.full((1,), 3, device="cuda")
-    run.log({"warm": loss}, step=0)
+
+    def train(run):
+        loss.zero_()
+        for step in range(1, 21):
+            loss.add_(1)
+            run.log({"loss": loss, "half": loss.bfloat16()}, step=step)
+            run.add_losses({"ce": loss}, weight=tokens)
+            run.log_losses(step)
+
+    train(init("warm-up"))  # loading a kernel for the first time can wait
     torch.cuda.synchronize()
     torch.cuda.set_sync_debug_mode("error")
     try:
         torch.cuda._sleep(2_000_000_000)
-        for step in range(1, 21):
-            loss += 1
-            run.log({"loss": loss, "half": loss.bfloat16()}, step=step)
-            run.add_losses({"ce": loss}, weight=tokens)
-            run.log_losses(step)
+        train(run)
         assert not torch.cuda.current_stream().query()
         with pytest.raises(RuntimeError, match="synchroniz"):
             loss.item()
