@@ -16,8 +16,8 @@ _LEAST_SHARE = 0.01
 def _branches(node: Node, whole: float, indent: str) -> Iterator[str]:
     shown = [each for each in node.children if each.seconds >= _LEAST_SHARE * whole]
     rest = node.children[len(shown) :]
-    more = [Node(f"({len(rest)} more, each under 1%)", sum(each.seconds for each in rest), [])]
-    for each in shown + more * bool(rest):
+    more = Node(f"({len(rest)} more, each under 1%)", sum(each.seconds for each in rest), [])
+    for each in shown + [more] * (more.seconds >= _LEAST_SHARE * whole):
         yield printable(f"{each.seconds / whole:6.1%} {spoken(each.seconds):>11}  {indent}{each.name}")
         yield from _branches(each, whole, indent + "  ")
 
