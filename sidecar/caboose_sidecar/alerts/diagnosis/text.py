@@ -11,7 +11,7 @@ from caboose_sidecar.alerts.evidence.places import Place
 from caboose_sidecar.alerts.evidence.shares import LEAST_SECONDS
 from caboose_sidecar.alerts.finding import Finding, at_line, listed, named_ranks
 from caboose_sidecar.alerts.rules import slowdown
-from caboose_sidecar.alerts.rules.standstill import STUCK
+from caboose_sidecar.alerts.rules.standstill import STUCK, unusual_pause
 from caboose_sidecar.durations import spoken
 from caboose_sidecar.query.states import LIVE_STATES
 
@@ -25,11 +25,13 @@ _STATES = {
 }
 
 
-def _headline(diagnosis: Diagnosis) -> str:
+def _headline(diagnosis: Diagnosis, evidence: Evidence) -> str:
     pace = diagnosis.step_seconds and f"{spoken(diagnosis.step_seconds)} a step"
     state = _STATES.get(diagnosis.state, diagnosis.state)
     if diagnosis.state == "running" and any(each.kind == STUCK for each in diagnosis.findings):
         state = "stands still"
+    elif diagnosis.state == "running" and (pause := unusual_pause(evidence)):
+        state = f"has reported no step for {spoken(pause)}, and is"
     elif diagnosis.state == "running" and pace:
         left = f", with about {spoken(diagnosis.eta_seconds)} left" if diagnosis.eta_seconds else ""
         return f"{diagnosis.run} is running at {pace}{left}."
@@ -69,7 +71,7 @@ def text_of(diagnosis: Diagnosis, evidence: Evidence, ruled_out: list[str]) -> I
     is_unexplained = all(
         each.kind == slowdown.KIND or "share" not in each.evidence for each in diagnosis.findings
     )
-    yield _headline(diagnosis)
+    yield _headline(diagnosis, evidence)
     if diagnosis.account:
         yield str(diagnosis.account)
     if diagnosis.time_split:

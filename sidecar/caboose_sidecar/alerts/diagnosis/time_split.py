@@ -22,9 +22,11 @@ def time_split(evidence: Evidence, rank: RankEvidence, profiles: Sequence[Profil
     if not rank.is_on_gpu:  # with one, any wait can be for its computing
         split["waiting for other ranks"] = share_of(in_activities("collective"), profiles)
         rest = max(1 - sum(split.values()), 0)
-        split["waiting for a core"] = rest * share_of(shares.waiting_for_a_core, profiles)
-        on_a_core = share_of(lambda each: each.process_cpu or 0, profiles)
-        idle = max(rest - split["waiting for a core"] - on_a_core, 0)
+        queued = share_of(shares.waiting_for_a_core, profiles)
+        awake = queued + share_of(lambda each: each.process_cpu or 0, profiles)
+        idle = max(rest - awake, 0)
+        # The kernel's counters cover the named activities too, so the rest has only its part of them.
+        split["waiting for a core"] = queued and queued * min(rest / awake, 1)
         in_backward = min(idle, share_of(in_activities("backward"), profiles)) * (len(evidence.ranks) > 1)
         split["waiting for other ranks"] += in_backward
         split["other waiting"] = idle - in_backward

@@ -45,6 +45,7 @@ class RankEvidence:
         self._attempt = view.history.latest.number
         stream = view.history.latest.launch.ranks[self.rank].latest
         self.last_seen, self.clock_offset = stream.last_seen, stream.clock_offset or 0.0
+        self._first_step_at = min((each.marks[0][0] for each in stream.step_times.values()), default=math.inf)
         self.profiles = self.profiles_until(math.inf, most_profiles)
         self.is_dead = report.state in ("failed", "killed")
         # By the clock that all ranks share. It died between these two, since a kill is noticed only later.
@@ -120,8 +121,7 @@ class RankEvidence:
             return None
         _, times, values = np.array(self.paces).T
         # The first point has none before it, and stands for the time since the first step.
-        began = self.steady[0].time - self.steady[0].seconds if self.steady else times[0]
-        seconds = np.diff(times, prepend=began).clip(0)
+        seconds = np.diff(times, prepend=max(self._first_step_at, self.last_seen - _RECENT_SECONDS)).clip(0)
         return float(seconds.sum() / (seconds / values).sum()) if seconds.any() else None
 
 
@@ -133,6 +133,8 @@ class Evidence:
         most = min(max(_MOST_PROFILES // max(len(self.report.ranks), 1), _LEAST_OF_A_RANK), _MOST_OF_A_RANK)
         self.ranks = [RankEvidence(view, each, self.tags, most) for each in self.report.ranks]
         attempt = view.history.latest.number if view.history.latest else None
+        self.streams = view.history.latest.launch.streams if view.history.latest else []
+        self.liveness = liveness
         self.alerts = [
             each for each in view.latest_alerts(_MOST_ALERTS)[::-1] if attempt and each.attempt == attempt
         ]

@@ -20,6 +20,7 @@ _OUT_OF_MEMORY = re.compile(
 _ANOTHER_RANK = re.compile(
     r"Dist(Network|Store)Error|/gloo/|closed by peer|ncclRemoteError|NCCL.*time|collective.*timeout"
 )
+_TIMEOUT = re.compile(r"timed? ?out", re.IGNORECASE)
 
 
 def _whole_error(rank: RankEvidence) -> str:
@@ -37,7 +38,11 @@ def _first_to_die(dead: list[RankEvidence]) -> list[RankEvidence]:
     first_kill = min((each.dead_by for each in dead if each.report.state == "killed"), default=math.inf)
     early = sorted((each for each in dead if each.last_sign <= first_kill), key=lambda each: each.last_sign)
     killed = [each for each in early if each.report.state == "killed"]
-    return list(filter(has_own_error, early))[:1] or killed or early[:1]
+    # A rank that times out had a peer that still lived, and that its launcher then killed.
+    timed_out = [
+        each for each in early if each.report.state == "failed" and _TIMEOUT.search(_whole_error(each))
+    ]
+    return [*filter(has_own_error, early), *timed_out][:1] or killed or early[:1]
 
 
 def findings(evidence: Evidence) -> Iterator[Finding]:
@@ -72,7 +77,7 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
         details = ["They ended together, so nothing shows which was first"] if others else [error, hardware]
         advice = "Look in the scheduler's log and in `dmesg` for a time limit, a signal or the OOM killer."
         if evidence.places and len(evidence.ranks) > 1:  # it died standing
-            advice = "NCCL aborts a rank that waits too long, and says so in the job's output."
+            advice = "The job's output says if a watchdog ended the wait. Look in the scheduler's log too."
         elif others:
             advice = "torchrun's output names the first, with its signal. Look in the scheduler's log too."
     if len(dead) > len(suspects):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -20,6 +21,16 @@ _SILENT_SECONDS = 12.0  # beyond the time at which its next profile was due
 _LONG_JOBS = ("evaluation", "checkpoint", "compiling")
 
 _Spots = dict[RankEvidence, Spot]
+
+
+def unusual_pause(evidence: Evidence) -> float | None:
+    """The seconds from any rank's last step to now, if they are many. A frozen trainer has no stacks."""
+    ages, longest = [], 0.0
+    for stream in evidence.streams:
+        for steps in (each for each in stream.step_times.values() if each.moves):
+            ages.append(time.time() - steps.marks[-1][0] - evidence.liveness.correction(stream))
+            longest = max([longest, *(each.seconds for each in steps.pauses)])
+    return min(ages) if ages and min(ages) > stall_limit(longest, _LEAST_SECONDS) else None
 
 
 def _since_the_last_step(ranks: list[RankEvidence]) -> tuple[float, _Spots, list[RankEvidence]]:
@@ -58,14 +69,16 @@ def _waited_for(
     ]
     behind = [rank for rank in _behind(spots) if rank in (free if rank.is_on_gpu else outside)]
     clues = (
-        ([rank for rank in ranks if rank.report.state == "finished"], "It has finished"),
-        (silent, "It has fallen silent, and the others have not"),
-        (behind, "It has begun the fewest collectives of its process group"),
+        ([rank for rank in ranks if rank.report.state == "finished"], "Rank {} has finished"),
+        (silent, "Rank {} has fallen silent, and the others have not"),
+        (behind, "Rank {} has begun the fewest collectives of its process group"),
         ([rank for rank, spot in outside.items() if spot.activity in _LONG_JOBS], ""),
         (free if len(outside) == 1 else [], "All the others are in a collective"),
     )
     suspects, clue = next((each for each in clues if each[0]), ([], ""))
-    return (suspects[0], clue) if len(suspects) == 1 else (None, "The evidence singles out no rank")
+    if len(suspects) != 1:
+        return None, "The evidence singles out no rank"
+    return suspects[0], clue.format(suspects[0].rank)
 
 
 def _finding(

@@ -93,6 +93,23 @@ def test_a_run_that_has_ended_has_its_mean_pace(jobs):
     assert answer["step_seconds"] == pytest.approx((SECONDS + 6) / answer["step"], rel=0.2)
 
 
+def test_the_mean_pace_counts_the_first_steps_and_needs_no_stacks(lab):
+    daemon = lab.serve()
+    trainer = lab.train(
+        """
+        run, began = caboose.init("r"), time.monotonic()
+        for step in range(1006):
+            time.sleep(step > 1000)
+            run.log({"loss": 1}, step)
+        print((time.monotonic() - began) / step)
+    """,
+        {"CABOOSE_PROFILE": "0"},
+    )
+    daemon.await_state("r", "finished")
+    pace = daemon.get("/api/v1/diagnosis", run="r")["step_seconds"]
+    assert pace == pytest.approx(float(trainer.output), rel=0.5)
+
+
 def test_a_stuck_run_is_found_with_its_line_also_after_it_was_killed(jobs):
     daemon, trainers = jobs
     (found,) = eventually(lambda: findings(daemon, "stuck"))

@@ -32,6 +32,8 @@ JOBS = {
     "uneven": (3, "barrier()", "backward()"),
     "reset": (2, "barrier()", "raise ConnectionResetError(104, 'Connection reset by peer')"),
     "NCCL": (2, "barrier()", f"raise {NCCL_ERROR}"),
+    "timeout": (2, "barrier()", "raise RuntimeError('/gloo/buffer.cc: Timed out waiting 45000ms for recv')"),
+    "frozen": (1, "os.kill(os.getpid(), signal.SIGSTOP)", "pass"),
     "together": (3, "pass", "barrier()"),
     "first": (3, "pass", "barrier()"),
 }
@@ -39,7 +41,7 @@ JOBS = {
 
 @pytest.fixture(scope="module")
 def daemon(shared_lab):
-    return shared_lab.serve()
+    return shared_lab.serve("--lost-after", "600")
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +53,7 @@ def jobs(shared_lab, daemon):
     for name, ranks in jobs.items():
         for rank in ranks:
             rank.hear("True")
-        if name in ("reset", "NCCL"):
+        if name in ("reset", "NCCL", "timeout"):
             ranks[1].wait()
             ranks[0].terminate()
         elif name in ("together", "first"):
@@ -74,6 +76,12 @@ def kinds_and_ranks(answer):
 @pytest.mark.parametrize(("run", "kind"), [("reset", "crashed"), ("NCCL", "out_of_memory")])
 def test_a_ranks_own_error_is_blamed_and_not_the_kill_that_follows_it(daemon, jobs, run, kind):
     assert kinds_and_ranks(answer_after(daemon, run, 2)) == [(kind, 1)]
+
+
+def test_a_collectives_timeout_is_told_and_the_kill_that_follows_it_is_not(daemon, jobs):
+    answer = answer_after(daemon, "timeout", 2)
+    assert kinds_and_ranks(answer) == [("crashed", None)]
+    assert "Timed out" in answer["findings"][0]["message"]
 
 
 def test_of_ranks_that_are_killed_together_none_is_blamed(daemon, jobs):
@@ -109,6 +117,10 @@ def test_a_long_evaluation_is_the_cause_only_once_a_watchdog_has_ended_the_wait_
     assert kinds_and_ranks(answer) == [("stuck", 0), ("killed", None)]
     assert answer["findings"][0]["message"].startswith("rank 1 waited for rank 0, in evaluate")
     assert "OOM" not in " ".join(answer["text"])
+
+
+def test_a_frozen_trainer_is_not_said_to_be_running_at_its_old_pace(daemon, jobs):
+    eventually(lambda: "has reported no step for" in daemon.get("/api/v1/diagnosis", run="frozen")["text"][0])
 
 
 def test_a_stack_that_keeps_moving_is_no_stall_until_it_stops(lab):
