@@ -188,7 +188,7 @@ class Run:
                 else:
                     step, flags = self._steps.choose(step, shape.tags, flags)
                     rest = pack_time_and_step(time(), step) + packed
-                if level is not _BATCH or not step % self._log_every:
+                if self._log_every == 1 or level is not _BATCH or not step % self._log_every:
                     head, head_crc = shape.heads[flags] or shape.head_with(flags)
                     frame = join(head, rest, crc32(rest, head_crc))
                     try:
