@@ -1,4 +1,7 @@
-"""Groups of long runs, and sorting many runs. Needs 3 GB of disk. An argument below 1 groups fewer runs."""
+"""Groups and a report of long runs, and sorting many runs. Needs 3 GB of disk.
+
+An argument gives the number of long runs.
+"""
 
 import os
 import subprocess
@@ -11,6 +14,7 @@ from scale import Row, get, medians, seconds_of, store_run
 
 GROUPED_RUNS, FEW_POINTS, MANY_POINTS = 100, 10_000, 1_000_000
 FEW_RUNS, MANY_RUNS = 500, 5000
+REPORTED_RUNS = 50
 
 
 def store_sweep(place: Scratch, runs: int, points: int) -> None:
@@ -46,6 +50,21 @@ def sorting() -> Row:
         return row(what, *medians(*turns, turns=5))
 
 
+def reporting(place: Scratch, runs: int) -> Row:
+    """That the runs are alike saves nothing, as they lie further apart in the file than gzip looks back."""
+    path = Path(place.directory).with_name("report.html")
+    command = [sys.executable, "-m", "caboose_sidecar", "report", *map(str, range(runs)), "-o", str(path)]
+    write = partial(
+        subprocess.run, [*command, "--group=setting_0"], env=place.env, capture_output=True, check=True
+    )
+    seconds, megabytes = seconds_of(write), path.stat().st_size / 1e6
+    return [
+        f"A report of {runs} runs of {MANY_POINTS:,} points",
+        f"{megabytes:.1f} MB, written in {seconds:.0f} s",
+        f"under 5 MB: {verdict(megabytes < 5)}",
+    ]
+
+
 def grouping(runs: int) -> list[Row]:
     """Through the daemon, which remembers no answer and has no start to hide behind."""
 
@@ -62,15 +81,16 @@ def grouping(runs: int) -> list[Row]:
             store_sweep(place, runs, points)
             sort(place, runs)  # which indexes them
         with daemon(few) as (_, one), daemon(many) as (_, other):
-            return [
+            rows = [
                 row(
                     f"A grouped {ask.__name__} of {runs} runs of {MANY_POINTS:,} and {FEW_POINTS:,} points",
                     *medians(*(partial(seconds_of, partial(ask, url)) for url in (one, other)), turns=7),
                 )
                 for ask in (table, curve)
             ]
+        return [*rows, reporting(many, min(runs, REPORTED_RUNS))]
 
 
 if __name__ == "__main__":
-    share = float(sys.argv[1]) if sys.argv[1:] else 1.0
-    print_table(["", "Measured", "Target"], [*grouping(round(GROUPED_RUNS * share)), sorting()])
+    long_runs = int(sys.argv[1]) if sys.argv[1:] else GROUPED_RUNS
+    print_table(["", "Measured", "Target"], [*grouping(long_runs), sorting()])
