@@ -128,11 +128,12 @@ def _of_run(view: RunView, question: Question) -> Answers:
 def _notes(plan: charts.Charts, gathered: Sequence[samples.Samples], question: Question) -> Iterator[str]:
     yield time.strftime("This report shows the runs as they were on %Y-%m-%d at %H:%M UTC.", time.gmtime())
     if question.at is not None:
-        is_common = question.at.strip().lower() == "common"
-        step = "the last step that all have reached" if is_common else f"the step `{question.at}`"
+        at = question.at.strip()
+        step = f"the step that has its {at}" if ":" in at else f"step {at}"
+        step = "the last step that all have reached" if at.lower() == "common" else step
         yield f"The table judges each run as of {step}."
     if plan.is_thinned:
-        yield f"Longer curves are thinned to {plan.points:,} points, which keep their highs and lows."
+        yield f"Longer curves are thinned to {plan.points:,} points with their highs and lows, zoomed or not."
     if plan.left_out:
         yield f"It has no room for {len(plan.left_out):,} scalar tags, such as {plan.left_out[0]}."
     kept, logged = sum(len(each.kept) for each in gathered), sum(len(each.steps) for each in gathered)

@@ -14,8 +14,8 @@ from playwright.sync_api import expect
 
 from caboose_sidecar import Reader
 from caboose_sidecar.report.anonymous import Anonymous
-from support.browser import chromium
-from support.lab import PATIENCE
+from support.browser import DRAWN, as_read, chromium, firefox
+from support.lab import PATIENCE, eventually
 
 MARKUP = "</script><!--<img src=x onerror=alert(1)>\"'&amp;[1]"
 SEED = 2**63 - 25
@@ -159,6 +159,30 @@ def test_a_notebook_shows_a_runs_chart(browser, report, shared_lab, monkeypatch)
     (path := shared_lab.root / "notebook.html").write_text(shown._repr_html_())
     with opened(browser, path) as page:
         assert drawn(page.frames[1], "loss") == [[[step, 2 + step % 2] for step in range(100)]]
+
+
+def test_firefox_has_the_same_numbers_from_disk_and_in_a_notebook(report, shared_lab, monkeypatch):
+    def ends(count):
+        eventually(lambda: len(tab.each("#scalar .line")) == count)
+        return sorted(line[-1][1] for line in as_read(tab.each("scalar-chart", DRAWN)[0]))
+
+    monkeypatch.setattr(os, "environ", shared_lab.environment())
+    shown = Reader(shared_lab.logdir).report("study/1-1", "loss")
+    (notebook := shared_lab.root / "notebook.html").write_text(shown._repr_html_())
+    with firefox(shared_lab) as tab:
+        tab.goto(report("study", "--group=variant", "--tag=loss").as_uri())
+        assert ends(2) == pytest.approx([2.5, 6.5], abs=0.05)
+        eventually(lambda: tab.each("#runs tbody a") == [f"variant={MARKUP}", "variant=low"])
+        tab.drag("#runs-title + button")
+        assert ends(4) == pytest.approx([2, 3, 6, 7], abs=0.05)
+        eventually(lambda: str(SEED + 1) in tab.each("#runs td"))
+        tab.drag(".plot", 100)
+        eventually(lambda: re.fullmatch(r"Steps [45]\d to [56]\d: show all", tab.each("#unzoom")[0]))
+
+        tab.goto(notebook.as_uri())
+        (outer,) = tab.call("browsingContext.getTree", root=tab.tab["context"])["contexts"]
+        tab.tab = {"context": outer["children"][0]["context"]}
+        assert ends(1) == pytest.approx([3], abs=0.05)
 
 
 def test_fifty_runs_with_more_than_fits_stay_under_five_megabytes(lab):
