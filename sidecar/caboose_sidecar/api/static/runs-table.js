@@ -25,8 +25,11 @@ function settingOf({ config, labels }, key) {
 function resultColumn(column, listed) {
   const { tag, way } = column.result;
   const summaryOf = (run) => (Object.hasOwn(run.summary ?? {}, tag) ? run.summary[tag] : {});
-  const ending = (run) =>
-    way !== "last" && run.non_finite?.includes(tag) ? ` (ends in ${summaryOf(run).last})` : "";
+  const ending = (run) => {
+    if (!run.non_finite?.includes(tag)) return "";
+    const { last } = summaryOf(run); // finite if a report judges the run at an earlier step
+    return Number.isFinite(last) ? " (later not finite)" : way === "last" ? "" : ` (ends in ${last})`;
+  };
   return {
     ...column,
     best: ["min", "max"].includes(way) ? way : listed?.columns.find((each) => each.tag === tag)?.best,
