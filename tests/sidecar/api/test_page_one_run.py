@@ -49,6 +49,10 @@ def daemon(shared_lab):
             run.log_table("table", ["n", "text", "label"], rows)
             run.log_text("arabic", {ARABIC!r}, step=1)
             run.log_audio("tone", numpy.zeros(4000), rate=8000, step=1)
+        with caboose.init("alarming") as run:
+            for step in range(60 * 200):
+                run.log({{"norm": float("nan") if step % 200 == 100 else 1}}, step=step)
+                if step % 200 == 199 or step % 200 == 100: run.flush(60)
         def load(): time.sleep(0.03)
         with caboose.init("profiled") as run:
             for step in range(150):
@@ -82,6 +86,13 @@ def test_attempts_say_what_happened_and_each_is_a_click_away(daemon, visit):
     ends = [line[-1] for line in as_read(chart.evaluate(DRAWN))]
     assert ends == [pytest.approx(each, abs=0.02) for each in ((29, 3), (9, 1))]
     expect(page.locator("#runs tbody tr", has_text="thrice@1")).to_contain_text("0.1")
+
+
+def test_each_of_many_alerts_is_marked_and_can_be_listed(daemon, visit):
+    page = visit(daemon, run="alarming")
+    expect(chart_of(page, "norm").locator(".mark.alert")).to_have_count(60)
+    page.get_by_role("button", name="Show 57 more").click()
+    expect(page.locator("#alerts li").last).to_contain_text("step 11900")
 
 
 def test_a_fork_and_its_parent_link_to_each_other(daemon, visit):
