@@ -62,7 +62,7 @@ def _move(points: Points, tag: str, suspect: int, step: int, seen_at: int) -> _M
     if not is_out[start:].any():
         return None
     first = last = start + int(is_out[start:].argmax())
-    if is_gradual := is_component and first > 0 and values[first] < values[first - 1] + margin:
+    if is_gradual := is_component and first > 0 and -np.inf < values[first] < values[first - 1] + margin:
         last, was = len(values) - 1, -1
         while first != was and first > _LEAST_POINTS:  # back to where it was no higher than before
             was, earlier = first, values[max(first - WINDOW, 0) : first]
@@ -122,7 +122,7 @@ def _finding(kind: str, evidence: Evidence, rank: RankEvidence, alert: AlertRepo
         }
         advice = _SUSPECTS[first.suspect][1]
         if (first.tag, first.step) != (alert.subject, step):
-            cause = f"{first.tag} moved {'before it' if first.step < step else 'with it'}, {first.words}"
+            cause = f"{first.tag} moved {'earlier' if first.step < step else 'with it'}, {first.words}"
         step = min(step, first.step) if first.is_gradual else step
     elif not suspects:
         advice += " Log loss components, grad_norm and lr to see what moves first."

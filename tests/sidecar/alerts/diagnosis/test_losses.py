@@ -16,6 +16,7 @@ FAULTS = {
         "norm = 1e6 if step >= 295 else norm; ce = math.nan if step >= 300 else ce",
         [("non_finite", 300, "grad_norm", None)],
     ),
+    "log of zero": ("kl = -math.inf if step >= 300 else kl", [("non_finite", 300, "kl_loss", None)]),
     "overflow": ("norm = math.inf if step == 300 else norm", []),
     "one layer": (
         "b *= 50 if step >= 270 else 1; a *= 50 if step >= 290 else 1; ce += 9 * (step >= 300)",
