@@ -110,7 +110,7 @@ class HardwareMonitor:
         for source in self._gpus.values():
             source.make.close()
         deadline = time.monotonic() + STOP_SECONDS
-        for sampler in self._samplers.values():
+        for sampler in filter(Sampler.is_alive, self._samplers.values()):
             sampler.join(max(0.0, deadline - time.monotonic()))
 
     def watch(self, key: str, trainer: Trainer) -> None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 State = Literal["starting", "ok", "absent", "degraded", "slow", "hung", "failed"]
+HUNG_SECONDS = 10.0
 
 
 @dataclass(frozen=True)

@@ -8,20 +8,19 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 
-from caboose_sidecar.hardware.report import SourceHealth, State
+from caboose_sidecar.hardware.report import HUNG_SECONDS, SourceHealth, State
 from caboose_sidecar.hardware.source import Sample, Source, Trainer, Watch
 
 logger = logging.getLogger(__name__)
 
 SLOW_SECONDS = 2.0
-HUNG_SECONDS = 10.0
 # A rate needs two samples, and a short script should not wait a whole interval for the second.
 FOLLOW_UP_SECONDS = 0.2
 # Kernel counters move in ticks of 10 ms, so a rate over much less than this is noise.
 MIN_GAP_SECONDS = 0.1
 
 
-class Sampler:
+class Sampler(threading.Thread):
     def __init__(
         self,
         name: str,
@@ -31,22 +30,18 @@ class Sampler:
         publish: Callable[[str, Sample, float], None],
     ) -> None:
         """`publish` gets the name, a sample with an entry for every trainer, and the time it began."""
-        self._name = name
+        super().__init__(name=f"hardware-{name}", daemon=True)
+        self._source_name = name
         self._source = source
         self._interval = interval
         self._trainers = trainers
         self._publish = publish
         self._woken = threading.Event()
         self._stopped = threading.Event()
-        self._thread = threading.Thread(target=self._run, name=f"hardware-{name}", daemon=True)
         # The thread replaces these whole, so that others can read them with no lock.
         self._health = SourceHealth("starting", "No sample has been taken yet.")
         self._busy_since: float | None = None
         self._known_tags: tuple[str, ...] = ()
-
-    def start(self) -> None:
-        self._woken.set()
-        self._thread.start()
 
     def wake(self) -> None:
         """Ask for a sample now, and another soon after."""
@@ -55,10 +50,6 @@ class Sampler:
     def stop(self) -> None:
         self._stopped.set()
         self._woken.set()
-
-    def join(self, timeout: float) -> None:
-        if self._thread.is_alive():
-            self._thread.join(timeout)
 
     def health(self) -> SourceHealth:
         health, since = self._health, self._busy_since
@@ -70,7 +61,8 @@ class Sampler:
         detail = f"No answer for {busy:.0f} s."
         return SourceHealth(state, detail, dict.fromkeys(self._known_tags, detail), health.sample_seconds)
 
-    def _run(self) -> None:
+    def run(self) -> None:
+        self._woken.set()
         while not self._stopped.is_set():
             woken = self._woken.is_set()
             if woken:
@@ -91,7 +83,7 @@ class Sampler:
         except Exception as error:
             sample = Sample(f"Sampling failed: {type(error).__name__}: {error}", "failed")
             if sample.detail != self._health.detail:
-                logger.exception("Hardware source %r failed", self._name)
+                logger.exception("Hardware source %r failed", self._source_name)
         if self._stopped.is_set():
             return
         seconds = time.monotonic() - began
@@ -109,7 +101,7 @@ class Sampler:
 
         self._health = SourceHealth(sample.state, sample.detail, sample.unavailable, seconds)
         self._busy_since = None
-        self._publish(self._name, sample, began)
+        self._publish(self._source_name, sample, began)
 
 
 def _finite(values: Mapping[str, float]) -> dict[str, float]:

@@ -1,17 +1,15 @@
 import pytest
 
 from caboose._shared.protocol import GpuView
+from caboose_sidecar.hardware.report import Gpu
 from caboose_sidecar.hardware.sources.cuda_order import trainer_gpus
 from caboose_sidecar.hardware.sources.gpu_make import GpuPlacement, UnknownOrder
 
 UUIDS = ["GPU-aa11", "GPU-aa22", "GPU-bb33", "GPU-cc44"]
 
 
-def devices(names="AAAA", instances=()):
-    return [
-        {"index": index, "uuid": uuid, "name": name, "instances": [] if index else instances, "error": ""}
-        for index, (uuid, name) in enumerate(zip(UUIDS, names, strict=True))
-    ]
+def devices(names="AAAA"):
+    return [Gpu(index, uuid, name) for index, (uuid, name) in enumerate(zip(UUIDS, names, strict=True))]
 
 
 def indices(view, among):
@@ -59,12 +57,12 @@ def test_a_first_uuid_that_names_no_gpu_is_explained():
 
 
 def test_mig_instances_are_found_by_uuid_and_never_by_index():
-    split = devices(instances=["MIG-ee66"])
-    assert trainer_gpus(GpuView(visible="MIG-ee66"), split) == [GpuPlacement("GPU-aa11", "MIG-ee66")]
-    assert trainer_gpus(GpuView(uuids=("ee66",)), split) == [GpuPlacement("GPU-aa11", "MIG-ee66")]
-    assert trainer_gpus(GpuView(visible="MIG-GPU-aa11/1/0"), split) == [GpuPlacement("GPU-aa11")]
+    split = devices(), [GpuPlacement("GPU-aa11", "MIG-ee66")]
+    assert trainer_gpus(GpuView(visible="MIG-ee66"), *split) == [GpuPlacement("GPU-aa11", "MIG-ee66")]
+    assert trainer_gpus(GpuView(uuids=("ee66",)), *split) == [GpuPlacement("GPU-aa11", "MIG-ee66")]
+    assert trainer_gpus(GpuView(visible="MIG-GPU-aa11/1/0"), *split) == [GpuPlacement("GPU-aa11")]
     with pytest.raises(UnknownOrder, match="MIG"):
-        trainer_gpus(GpuView(visible="0"), split)
+        trainer_gpus(GpuView(visible="0"), *split)
 
 
 @pytest.mark.parametrize(

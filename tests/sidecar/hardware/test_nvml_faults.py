@@ -7,8 +7,7 @@ import pytest
 
 from caboose._shared.protocol import GpuView
 from caboose_sidecar.hardware.monitor import Trainer
-from caboose_sidecar.hardware.sources.nvml import supervisor
-from caboose_sidecar.hardware.sources.nvml.supervisor import NvmlUnavailable, Supervisor
+from caboose_sidecar.hardware.sources import nvidia
 from support import fake_nvml
 from support.lab import eventually
 
@@ -29,7 +28,7 @@ def has_ended(pid):
 
 @pytest.fixture
 def quick_retries(monkeypatch):
-    monkeypatch.setattr(supervisor, "FIRST_BACKOFF_SECONDS", 0.05)
+    monkeypatch.setattr(nvidia, "FIRST_BACKOFF_SECONDS", 0.05)
 
 
 @pytest.mark.parametrize(
@@ -135,12 +134,11 @@ def test_a_hung_start_holds_up_no_trainer_and_stop_leaves_no_child(install_gpus,
 def test_the_wait_before_a_restart_doubles(install_gpus, tmp_path, monkeypatch):
     install_gpus(fake_nvml.crash("init"))
     now = 1.0
-    monkeypatch.setattr(supervisor, "time", type("Clock", (), {"monotonic": staticmethod(lambda: now)}))
+    monkeypatch.setattr(nvidia, "time", type("Clock", (), {"monotonic": staticmethod(lambda: now)}))
     started_at = []
-    with contextlib.closing(Supervisor()) as child:
+    with contextlib.closing(nvidia.Nvidia()) as child:
         while now < 20:
-            with pytest.raises(NvmlUnavailable):
-                child.ask()
+            assert child.read().state == "failed"
             started_at += [now] * (len(fake_nvml.struck(tmp_path)) - len(started_at))
             now += 1
     assert started_at == [1, 2, 4, 8, 16]
@@ -150,8 +148,8 @@ def test_children_that_cannot_be_killed_do_not_pile_up(
     install_gpus, start_monitor, monkeypatch, quick_retries
 ):
     install_gpus(fake_nvml.hang("init"))
-    monkeypatch.setattr(supervisor, "FIRST_ANSWER_SECONDS", 0.3)
-    monkeypatch.setattr(supervisor, "EXIT_SECONDS", 0.01)
+    monkeypatch.setattr(nvidia, "FIRST_ANSWER_SECONDS", 0.3)
+    monkeypatch.setattr(nvidia, "EXIT_SECONDS", 0.01)
     # As in uninterruptible sleep, the signal has no effect. Stopping the child keeps it from leaving.
     spared = []
     monkeypatch.setattr(
@@ -161,7 +159,7 @@ def test_children_that_cannot_be_killed_do_not_pile_up(
     try:
         eventually(lambda: "stuck in the driver" in nvml(monitor).detail)
         assert nvml(monitor).state == "hung"
-        assert len(spared) == supervisor.MAX_UNKILLABLE
+        assert len(spared) == nvidia.MAX_UNKILLABLE
     finally:
         monitor.stop()
         for process in spared:

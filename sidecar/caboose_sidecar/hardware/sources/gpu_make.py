@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from caboose_sidecar.hardware.report import Gpu, State
-from caboose_sidecar.hardware.source import Trainer
 from caboose_sidecar.readings import Reading
+
+if TYPE_CHECKING:  # NVML's process imports this module, and has no use for the client's
+    from caboose_sidecar.hardware.source import Trainer
 
 
 class GpuPlacement(NamedTuple):

@@ -1,1 +1,1 @@
-"""NVML, kept in a child process: `supervisor` runs in the daemon, and the rest in the child."""
+"""The child process that NVML is kept in. `sources/nvidia.py` is the daemon's side."""

@@ -6,12 +6,12 @@ It imports only the standard library and the binding, as it lives as long as the
 from __future__ import annotations
 
 import ctypes
-import json
 import os
+import pickle
 import signal
 import sys
 
-from caboose_sidecar.hardware.sources.nvml.messages import Answer, NvmlRefusal
+from caboose_sidecar.hardware.sources.nvml.messages import Answer
 
 _PR_SET_PDEATHSIG = 1
 
@@ -24,28 +24,23 @@ def main(daemon_pid: int) -> None:
         if os.getppid() == daemon_pid and os.read(0, 1):
             _serve()
     except Exception as error:  # the binding raises more than NVMLError, on a version mismatch for one
-        _send(
-            NvmlRefusal(refusal=f"NVML failed: {type(error).__name__}: {error}.", absent=False, final=False)
-        )
+        _send(Answer(f"NVML failed: {type(error).__name__}: {error}.", "failed"))
     finally:
         os._exit(0)  # the library's exit handlers can hang like any other call
 
 
 def _serve() -> None:
     # Imported here so that a broken binding is reported to the daemon.
-    from caboose_sidecar.hardware.sources.nvml.devices import NoGpu, discover
+    from caboose_sidecar.hardware.sources.nvml.devices import discover
     from caboose_sidecar.hardware.sources.nvml.sweep import Sweeper
 
-    try:
-        sweeper = Sweeper(*discover())
-    except NoGpu as error:
-        _send(NvmlRefusal(refusal=str(error), absent=True, final=error.final))
-        return
-    _send(sweeper.sweep())
+    found, probes = discover()
+    sweeper = Sweeper(found, probes)
+    _send(sweeper.sweep() if found.gpus else found)
     while os.read(0, 1):
         _send(sweeper.sweep())
 
 
-def _send(message: Answer | NvmlRefusal) -> None:
+def _send(answer: Answer) -> None:
     with open(0, "wb", closefd=False) as daemon:
-        daemon.write(json.dumps(message).encode() + b"\n")
+        daemon.write(pickle.dumps(answer))

@@ -7,45 +7,42 @@ from typing import Any
 
 import pynvml
 
-from caboose_sidecar.hardware.sources.nvml.messages import Device
+from caboose_sidecar.hardware.report import Gpu
+from caboose_sidecar.hardware.sources.gpu_make import GpuPlacement
+from caboose_sidecar.hardware.sources.nvml.messages import Answer
 from caboose_sidecar.hardware.sources.nvml.probes import NvmlProbe, gpu_probes, memory_probe
+from caboose_sidecar.readings import TAG_PREFIX
 
 
-class NoGpu(Exception):
-    def __init__(self, reason: str, final: bool = False) -> None:
-        super().__init__(f"No NVIDIA GPU: {reason}.")
-        self.final = final
-
-
-def discover() -> tuple[list[Device], dict[str, list[NvmlProbe]]]:
-    """The devices, and the probes by the UUID of a GPU or MIG instance."""
+def discover() -> tuple[Answer, dict[str, list[NvmlProbe]]]:
+    """The GPUs or why there are none, and the probes by the UUID of a GPU or MIG instance."""
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError_LibraryNotFound:
-        raise NoGpu("this host has no NVML library", final=True) from None
+        return Answer("No NVIDIA GPU: this host has no NVML library.", "absent", is_final=True), {}
     except pynvml.NVMLError_DriverNotLoaded:
-        raise NoGpu("the driver is not loaded") from None
+        return Answer("No NVIDIA GPU: the driver is not loaded.", "absent"), {}
 
-    devices = []
+    found = Answer("")
     probes = {}
     for index in range(pynvml.nvmlDeviceGetCount()):
         try:
             handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-            uuid, name = pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
+            gpu = Gpu(index, pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle))
         except pynvml.NVMLError_NoPermission:
             continue  # another job's GPU, which CUDA does not count either
         except pynvml.NVMLError as error:
-            devices.append(Device(index=index, uuid="", name="", instances=[], error=str(error), xids={}))
+            found.gpus.append(Gpu(index, "", ""))
+            found.unavailable[f"{TAG_PREFIX}gpu{index}"] = str(error)
             continue
-        instances = _mig_instances(handle)
-        devices.append(
-            Device(index=index, uuid=uuid, name=name, instances=list(instances), error="", xids={})
-        )
-        probes[uuid] = gpu_probes(handle, devices[-1])
-        probes |= {instance: [memory_probe(part)] for instance, part in instances.items()}
-    if not devices:
-        raise NoGpu("the driver shows none to this process")
-    return devices, probes
+        found.gpus.append(gpu)
+        probes[gpu.uuid] = gpu_probes(handle, gpu)
+        for instance, part in _mig_instances(handle).items():
+            found.instances.append(GpuPlacement(gpu.uuid, instance))
+            probes[instance] = [memory_probe(part)]
+    if not found.gpus:
+        return Answer("No NVIDIA GPU: the driver shows none to this process.", "absent"), {}
+    return found, probes
 
 
 def _mig_instances(handle: Any) -> dict[str, Any]:

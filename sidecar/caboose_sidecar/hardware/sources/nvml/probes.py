@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import pynvml
 
 from caboose_sidecar.hardware.rates import Rates
-from caboose_sidecar.hardware.sources.nvml.messages import Device
+from caboose_sidecar.hardware.report import Gpu
 from caboose_sidecar.readings import APPLICATION_XIDS, GIB, KIB, MIB, Reading
 
 # One entry for each of the probe's readings: a value, the error that refused it, or None for "not yet".
@@ -40,7 +40,7 @@ class NvmlProbe(NamedTuple):
     read: Callable[[], Values]
 
 
-def gpu_probes(handle: Any, device: Device) -> list[NvmlProbe]:
+def gpu_probes(handle: Any, device: Gpu) -> list[NvmlProbe]:
     def probe(read: Callable[[Any], Values], *readings: Reading) -> NvmlProbe:
         return NvmlProbe(readings, partial(read, handle))
 
@@ -164,7 +164,7 @@ def _field_rates(rates: Rates, fields: Any, unit: int) -> Values:
 class _Xids:
     """The driver's error events, from the first reading on."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Gpu) -> None:
         self._device = device
         self._events: Any = None
         self._registered = False
@@ -183,7 +183,7 @@ class _Xids:
             except pynvml.NVMLError_Timeout:
                 break
             self._counts[self._last] += 1
-        self._device["xids"] = {str(code): count for code, count in self._counts.items()}
+        self._device.xids.update({str(code): count for code, count in self._counts.items()})
         return self._counts.total(), sum(self._counts[code] for code in APPLICATION_XIDS), self._last
 
 
