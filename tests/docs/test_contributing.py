@@ -123,7 +123,7 @@ def test_the_new_rule_raises_one_alert_which_is_a_finding_too(shared_lab, daemon
 
 
 def test_the_new_reading_is_in_the_api_and_the_metrics(daemon):
-    eventually(lambda: "hardware/ram/swap_used_gib" in daemon.request("/api/v1/hardware")[1])
+    eventually(lambda: "hardware/swap/used_gib" in daemon.request("/api/v1/hardware")[1])
     eventually(lambda: "\ncaboose_host_swap_used_bytes " in daemon.request("/metrics")[1])
 
 
