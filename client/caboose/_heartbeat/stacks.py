@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import sys
 import threading
-from types import FrameType
 
+from caboose._heartbeat.activities import Stack, stack_of
 from caboose._shared import os_threads
 from caboose._shared.text import cut, to_text
 
@@ -13,13 +13,9 @@ _MAX_FRAMES = 40
 _MAX_BYTES = 32 << 10
 
 
-def _lines(frame: FrameType | None) -> list[str]:
+def _lines(stack: Stack) -> list[str]:
     """It avoids `traceback`, which would read source files from what may be the very disk that hangs."""
-    lines: list[str] = []
-    while frame and len(lines) < _MAX_FRAMES:
-        lines.append(f'  File "{frame.f_code.co_filename}", line {frame.f_lineno}, in {frame.f_code.co_name}')
-        frame = frame.f_back
-    return lines[::-1]
+    return [f'  File "{code.co_filename}", line {line}, in {code.co_name}' for code, line in reversed(stack)]
 
 
 def stacks() -> str:
@@ -28,11 +24,12 @@ def stacks() -> str:
         return "The stacks are left out: without the GIL, Python 3.13 can crash while they are read."
     try:
         with os_threads.collector_paused():
-            frames = {ident: _lines(frame) for ident, frame in sys._current_frames().items()}
+            frames = {ident: stack_of(frame) for ident, frame in sys._current_frames().items()}
     except Exception:
         return "The stacks are left out: the program's audit hook forbids reading them."
     del frames[os_threads.thread_id()]
     names = {thread.ident: thread.name for thread in threading.enumerate()}
     order = sorted(frames, key=lambda ident: ident != threading.main_thread().ident)
-    lines = (line for ident in order for line in (f"Thread {names.get(ident, ident)}:", *frames[ident]))
+    shown = {ident: _lines(stack[:_MAX_FRAMES]) for ident, stack in frames.items()}
+    lines = (line for ident in order for line in (f"Thread {names.get(ident, ident)}:", *shown[ident]))
     return cut(to_text("\n".join(lines)), _MAX_BYTES) or "No other thread runs Python."

@@ -21,7 +21,8 @@ UNSEEN_EXIT = SystemExit()
 def _calls_in_progress(of_main_thread: bool = False) -> Iterator[FrameType]:
     frame: FrameType | None = sys._getframe(1)
     if of_main_thread:
-        frame = os_threads.current_frames().get(threading.main_thread().ident or 0)
+        with os_threads.collector_paused():
+            frame = sys._current_frames().get(threading.main_thread().ident or 0)
     while frame:
         yield frame
         frame = frame.f_back

@@ -30,8 +30,6 @@ from caboose._transport.journal import Segment
 from caboose._transport.stream import Stream
 
 _WAIT_SECONDS = 5.0
-_POLL_SECONDS = 0.002
-_REPEAT_SECONDS = 1.0
 _SEPARATOR = b"\r\n"  # two bytes, so that no status looks like it
 # The working directory leaves the path, and no `sitecustomize` runs. The fork tells the trainer that the
 # imports have worked, and leaves it no child for a later exit handler to wait for.
@@ -144,15 +142,12 @@ def _add_to_journal(directory: str, offset: int, frame: bytes) -> None:
 
 
 def _send(connection: Connection, message: Message, frame: bytes, deadline: float) -> bool:
-    send_at = 0.0
-    while (now := time.monotonic()) < deadline:
-        if not connection.is_writable():
-            time.sleep(_POLL_SECONDS)
-        elif now >= send_at:
-            message.time, send_at = time.time(), now + _REPEAT_SECONDS
-            connection.send(json.encode(message), frame)
-        elif reply := connection.receive(_POLL_SECONDS):
-            with contextlib.suppress(DecodeError):
-                if (ack := json.decode(reply, type=Ack)).complete and ack.stream == message.stream.id:
-                    return True
+    def send() -> None:
+        message.time = time.time()
+        connection.send(json.encode(message), frame)
+
+    for reply in connection.replies(send, deadline):
+        with contextlib.suppress(DecodeError):
+            if (ack := json.decode(reply, type=Ack)).complete and ack.stream == message.stream.id:
+                return True
     return False

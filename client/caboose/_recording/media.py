@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
-from typing import Any
 
 from caboose._recording.gpu_copies import WholeTensor
 from caboose._recording.gpu_queue import GpuQueue
@@ -45,17 +43,17 @@ class MediaSender:
         try:
             taken = kind.take(value, self._most_bytes, **options)
             if isinstance(taken, Source) and is_real_gpu_tensor(taken.array):
-                values, action = [WholeTensor(taken.array)], partial(_convert, taken.to_fields, send_fields)
+                values, to_fields = [WholeTensor(taken.array)], taken.to_fields
             else:
                 fields = on_host(taken)
-                values, action = [], partial(_convert, lambda: fields, send_fields)
+                values, to_fields = [], lambda *_: fields
         except TooLarge:
             self._handle.refuse_large(quoted(tag))
         except Exception as error:  # frameworks differ in what they raise
             reraise_if_from_signal_handler(error)
             self._handle.drop(Reason.UNSUPPORTED_VALUE, quoted(tag), f"cannot read the {name}: {error}"[:300])
         else:
-            self._queue.submit([series], values, action)
+            self._queue.submit([series], values, lambda arrays: send_fields(to_fields(*arrays)))
 
     def _tag_of_repeat(self, series: str, step: int) -> str | None:
         """TensorBoard keeps one value for a tag and a step, so each further one needs a tag of its own."""
@@ -63,7 +61,3 @@ class MediaSender:
         count = count + 1 if step == last_step else 1
         self._latest[series] = step, count
         return f"{series}/{count}" if count > 1 else None
-
-
-def _convert(to_fields: Callable[..., Fields], send: Callable[[Fields], None], arrays: list[Any]) -> None:
-    send(to_fields(*arrays))

@@ -16,11 +16,11 @@ from caboose._recording.media import MediaSender
 from caboose._recording.steps import Steps
 from caboose._recording.tables import read_table
 from caboose._recording.tags import TagRegistry, quoted
-from caboose._recording.values import CONFIG_KINDS, JsonWalk, TooLarge, Unreadable, as_mapping
+from caboose._recording.values import CONFIG_KINDS, JsonWalk, Unreadable, as_mapping
 from caboose._shared import records
 from caboose._shared.guard import reraise_if_from_signal_handler, warn_of_tag, warn_once
 from caboose._shared.limits import Limits, Reason
-from caboose._shared.media.base import Media
+from caboose._shared.media.base import Media, TooLarge
 from caboose._shared.media.image import Image, is_picture
 from caboose._shared.numbers import to_float, to_step
 from caboose._shared.records import Level, Place
@@ -76,7 +76,7 @@ class Recorder:
                 self.steps.last_given = number
                 return Place(flags, moment, number)
             warn_once("step", f"step={to_text(step)[:80]!r} is no whole number; using the run's current step")
-        number, counted = self.steps.take(tags)
+        number, counted = self.steps.choose(None, frozenset(tags), 0)
         return Place(flags | counted, moment, number)
 
     def _is_thinned(self, position: Place) -> bool:

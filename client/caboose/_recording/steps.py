@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from operator import index
 from typing import Any
 
@@ -34,12 +33,8 @@ class Steps:
         """Whether training is over, so that a lack of progress is no stall."""
         return self.ended_at == self.current
 
-    def take(self, tags: Collection[str]) -> tuple[int, int]:
-        """The step for a record of these tags, and the flags that say where it came from."""
-        return self.choose(None, frozenset(tags), 0)
-
     def choose(self, step: Any, tags: frozenset[str], flags: int) -> tuple[int, int]:
-        """For any step but an `int`. Raises TypeError for one that needs a closer look."""
+        """The step and its flags, for any but an `int`. Raises TypeError for one that needs a closer look."""
         if step is not None:
             if type(step) not in WHOLE_NUMBERS:
                 raise TypeError

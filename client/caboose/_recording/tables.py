@@ -9,8 +9,9 @@ from typing import Any
 
 from msgspec import Raw, json
 
-from caboose._recording.values import JsonWalk, TooLarge, fields_of
+from caboose._recording.values import JsonWalk, fields_of
 from caboose._shared.limits import Limits
+from caboose._shared.media.base import TooLarge
 from caboose._shared.numbers import json_number
 from caboose._shared.text import start_of, to_text
 

@@ -10,6 +10,7 @@ from msgspec import json
 
 from caboose._shared.guard import reraise_if_from_signal_handler, warn_once
 from caboose._shared.limits import Limits
+from caboose._shared.media.base import TooLarge
 from caboose._shared.numbers import PLAIN_NUMBERS, json_number, python_number
 from caboose._shared.text import to_text
 
@@ -75,10 +76,6 @@ def _item(container: Any, key: object) -> Any:
         return container[key]
     except Exception as error:
         return Unreadable(error)
-
-
-class TooLarge(Exception):
-    """What has been read so far is already past the record limit."""
 
 
 class Nesting:

@@ -7,6 +7,7 @@ import errno
 import os
 import struct
 import time
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import zmq
@@ -18,6 +19,7 @@ from caboose._shared.secrets import INGEST_KEY
 Context: TypeAlias = "zmq.Context[zmq.Socket[bytes]]"
 
 _RETRY_SECONDS = 1.0
+_POLL_SECONDS = 0.002
 _EVENT = struct.Struct("=HI")
 HANDSHAKE_FAILURES = (
     zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
@@ -97,6 +99,22 @@ class Connection:
         if self.socket:
             with contextlib.suppress(zmq.Again):  # as if lost on the way: the next daemon asks for it
                 self.socket.send_multipart((header, data), zmq.DONTWAIT)
+
+    def replies(
+        self, ask: Callable[[], None], deadline: float, while_absent: Callable[[], None] | None = None
+    ) -> Iterator[bytes]:
+        """Until the deadline. It asks again and again, as the daemon that was asked may have been leaving."""
+        ask_at = 0.0
+        while (now := time.monotonic()) < deadline:
+            if not self.is_writable():
+                if while_absent:
+                    while_absent()
+                time.sleep(_POLL_SECONDS)
+            elif now >= ask_at:
+                ask()
+                ask_at = now + _RETRY_SECONDS
+            elif reply := self.receive(_POLL_SECONDS):
+                yield reply
 
     def _retry_later(self) -> None:
         self.close()

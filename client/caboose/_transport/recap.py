@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
+from functools import partial
 
 from msgspec import DecodeError, json, structs
 
@@ -13,8 +14,6 @@ from caboose._shared.protocol import RECAP_REQUEST, Recap
 from caboose._transport.stream_handle import undelivered
 
 _WAIT_SECONDS = 5.0
-_POLL_SECONDS = 0.02
-_REPEAT_SECONDS = 1.0  # the daemon that was asked may have been leaving
 
 
 def continued(settings: Settings) -> Settings:
@@ -35,25 +34,18 @@ def ask(settings: Settings) -> Recap | None:
     from caboose._transport.daemon_link import address_of
     from caboose._transport.launch import Launcher
 
-    deadline, ask_at = time.monotonic() + _WAIT_SECONDS, 0.0
+    deadline = time.monotonic() + _WAIT_SECONDS
     for stream in list(undelivered.values()):
         if stream.info.run == settings.name and stream.journal.end()[1]:  # this process has just closed it
             stream.wait(None, deadline - time.monotonic())
-    launcher = None if settings.address else Launcher(settings)
+    launch = None if settings.address else Launcher(settings).ensure_daemon
     with (
         contextlib.suppress(OSError, zmq.ZMQError),
         zmq.Context() as context,
         contextlib.closing(Connection(context, address_of(settings))) as connection,
     ):
-        while (now := time.monotonic()) < deadline:
-            if not connection.is_writable():
-                if launcher:
-                    launcher.ensure_daemon()
-                time.sleep(_POLL_SECONDS)
-            elif now >= ask_at:
-                connection.send(RECAP_REQUEST, settings.name.encode())
-                ask_at = now + _REPEAT_SECONDS
-            elif reply := connection.receive(_POLL_SECONDS):
-                with contextlib.suppress(DecodeError):
-                    return json.decode(reply, type=Recap)
+        request = partial(connection.send, RECAP_REQUEST, settings.name.encode())
+        for reply in connection.replies(request, deadline, launch):
+            with contextlib.suppress(DecodeError):
+                return json.decode(reply, type=Recap)
     return None

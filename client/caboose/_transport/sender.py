@@ -33,9 +33,6 @@ class Sender:
         self._wake_reader, self._wake_writer = os.pipe()
         os.set_blocking(self._wake_writer, False)
 
-    def start(self) -> None:
-        os_threads.start(self._run)
-
     def wake(self) -> None:
         with contextlib.suppress(BlockingIOError):
             posix.write(self._wake_writer, b"!")
@@ -45,7 +42,7 @@ class Sender:
         posix.close(self._wake_reader)
         posix.close(self._wake_writer)
 
-    def _run(self) -> None:
+    def run(self) -> None:
         while True:
             try:
                 self._sleep(self._work())
@@ -123,7 +120,7 @@ def sender() -> Sender:
             candidate.abandon()
         else:
             try:
-                candidate.start()
+                os_threads.start(candidate.run)
             except RuntimeError as error:  # out of threads, or the interpreter is shutting down
                 warn_once("sender", f"cannot reach the daemon ({error}); records wait in the spool")
     return _senders[pid]

@@ -9,7 +9,8 @@ from __future__ import annotations
 import itertools
 import os
 import time
-from typing import TYPE_CHECKING, NoReturn
+from collections.abc import Callable
+from typing import NoReturn
 
 from msgspec import structs
 
@@ -21,9 +22,6 @@ from caboose._shared.protocol import MAX_RECORD_BYTES
 from caboose._shared.records import About, Base, Config, Goodbye, Hello, Role, WithContent, frame_of
 from caboose._transport.journal import Finished, Journal
 from caboose._transport.stream import Stream, arrivals, most_streams
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
 # This process's streams that the daemon does not yet have in full.
 undelivered: dict[str, Stream] = {}
@@ -40,9 +38,7 @@ class _NoJournal:
 
 def _wake_sender() -> None:
     try:
-        from caboose._transport.sender import (
-            sender,  # not at the top, so that `import caboose` does not load ZeroMQ
-        )
+        from caboose._transport.sender import sender  # not at the top, which would load ZeroMQ
 
         sender().wake()
     except Exception as error:  # out of descriptors, or an audit hook objects; the next flush tries again
@@ -112,26 +108,21 @@ class StreamHandle:
             process_age=0.0 if next(_hellos) else process_age(),
         )
         stream.journal.append(frame_of(hello), force=True)
-        if (winner := self._open.setdefault(_FIRST, stream)) is not stream:
-            stream.delete()
-            return winner
-        self._opened_before = True
-        self.journal = stream.journal
-        return self._hand_to_sender(stream)
+        return self._publish(_FIRST, stream)
 
     def _bulk_stream(self) -> Stream:
         self._stream()
-        return self._open.get(_BULK) or self._open_bulk_stream()
+        if stream := self._open.get(_BULK):
+            return stream
+        settings, limit = structs.replace(self.settings, role=Role.BULK), self._limits.spool.value // 2
+        return self._publish(_BULK, Stream(settings, limit, False, in_memory=_too_many_are_open()))
 
-    def _open_bulk_stream(self) -> Stream:
-        settings = structs.replace(self.settings, role=Role.BULK)
-        stream = Stream(settings, self._limits.spool.value // 2, False, in_memory=_too_many_are_open())
-        if (winner := self._open.setdefault(_BULK, stream)) is not stream:
+    def _publish(self, which: int, stream: Stream) -> Stream:
+        if (winner := self._open.setdefault(which, stream)) is not stream:
             stream.delete()
             return winner
-        return self._hand_to_sender(stream)
-
-    def _hand_to_sender(self, stream: Stream) -> Stream:
+        if which == _FIRST:
+            self._opened_before, self.journal = True, stream.journal
         for done in [key for key, other in list(undelivered.items()) if other.is_over or other.left_behind]:
             undelivered.pop(done, None)
         undelivered[stream.info.id] = stream

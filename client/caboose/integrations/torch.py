@@ -18,7 +18,7 @@ from torch.nn.parallel import DataParallel, DistributedDataParallel
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 import caboose
-from caboose._shared.numbers import to_step
+from caboose._config.settings import _whole_number
 from caboose._shared.records import NORMS_PREFIX
 from caboose.integrations._guards import guarded
 
@@ -44,8 +44,7 @@ def watch(model: Any, every: int = 100, *, run: caboose.Run | None = None) -> No
     """
     if not isinstance(model, torch.nn.Module):
         raise ValueError(f"watch needs a torch.nn.Module, not {type(model).__name__}")
-    if (interval := to_step(every)) is None or interval < 1:
-        raise ValueError(f"every must be a whole number of at least 1, not {every!r}")
+    interval = _whole_number("every", every, 1)
     unwatch(model)
     taken = {each.prefix for each in _watched.values() if each.run is run}
     prefixes = itertools.chain([""], (f"model{number}/" for number in itertools.count(2)))

@@ -20,7 +20,7 @@ Fields = dict[str, Any]
 
 
 class TooLarge(Exception):
-    pass
+    """A value is known to be past the record limit."""
 
 
 class Source(NamedTuple):

@@ -53,20 +53,14 @@ class TrainingTotals:
         self.steps = 0
         self.in_step = False
         self.micro_batches = 1
-        self._found: deque[Row] = deque(maxlen=_MOST_FORWARDS_A_STEP)
-        self._added: deque[Row] = deque(maxlen=_MOST_FORWARDS_A_STEP)
+        self.found: deque[Row] = deque(maxlen=_MOST_FORWARDS_A_STEP)
+        self.added: deque[Row] = deque(maxlen=_MOST_FORWARDS_A_STEP)
         self._sums = DeviceSums()
-
-    def add_found(self, row: Row) -> None:
-        self._found.append(row)
-
-    def add_added(self, row: Row) -> None:
-        self._added.append(row)
 
     def end_step(self) -> None:
         # DataParallel's replicas, and losses that run the model twice, make several forwards a micro-batch.
-        forwards = max(len(self._found), self.micro_batches)
-        for rows, count in ((self._found, forwards), (self._added, self.micro_batches)):
+        forwards = max(len(self.found), self.micro_batches)
+        for rows, count in ((self.found, forwards), (self.added, self.micro_batches)):
             for row in rows:
                 self._sums.add(row, (1 / count, 1))
             rows.clear()

@@ -51,7 +51,7 @@ class Losses:
     def see_training_forward(self, inputs: dict[str, Any], output: Any) -> None:
         self._got_count = inputs.get("num_items_in_batch") is not None
         if terms := found_terms(output, self._weights):
-            self.training.add_found(row_of(terms, self._device))
+            self.training.found.append(row_of(terms, self._device))
 
     @_component_logging
     def see_evaluation_forward(self, inputs: dict[str, Any], output: Any) -> None:
@@ -68,7 +68,7 @@ class Losses:
         if not in_training:
             self._evaluation.offer_added(row_of(terms, self._device))
         elif self.training.in_step:
-            self.training.add_added(row_of(terms, self._device))
+            self.training.added.append(row_of(terms, self._device))
 
     def begin_evaluation(self, saw_first_batch: bool) -> None:
         self._evaluation.restart()
