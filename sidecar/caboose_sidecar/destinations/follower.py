@@ -252,8 +252,7 @@ class Follower(threading.Thread):
                 del self._refusals[directory]
 
     def _deliver(self, sink: Sink, piece: Piece, refused: RefusedRecord) -> None:
-        sink.extras = self.spec.extras
-        file, records = piece.file.id, sink.records(piece, self.spec.level)
+        file, records = piece.file.id, sink.records(piece, self.spec)
         until = time.monotonic() + _SLICE_SECONDS
         for number, record in enumerate(records):
             if number and time.monotonic() > until:

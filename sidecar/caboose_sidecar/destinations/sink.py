@@ -6,7 +6,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection
 from typing import NamedTuple
 
-from caboose._shared.records import Level
 from caboose_sidecar.destinations import records
 from caboose_sidecar.destinations.records import Record, Type
 from caboose_sidecar.destinations.specs import Spec
@@ -34,7 +33,6 @@ class Setup(NamedTuple):
 
 class Sink(ABC):
     types: Collection[Type] = ("metrics", "text", "table", "config", "alert", "start", "end")
-    extras: Collection[str] = ()  # its spec's
     bookmark = 0  # saved with the cursors
 
     def is_due(self, directory: str) -> bool:
@@ -44,8 +42,8 @@ class Sink(ABC):
     def piece_bytes(self, directory: str) -> int:
         return 256 << 10
 
-    def records(self, piece: Piece, level: Level) -> list[Record]:
-        return records.decode(piece, level, self.types, self.extras)
+    def records(self, piece: Piece, spec: Spec) -> list[Record]:
+        return records.decode(piece, spec.level, self.types, spec.extras)
 
     @abstractmethod
     def send(self, record: Record) -> None: ...

@@ -33,9 +33,6 @@ from caboose_sidecar.hardware.sources.rdma import RdmaSource
 from caboose_sidecar.hardware.window import Window
 from caboose_sidecar.readings import TAG_PREFIX, Reading
 
-ENERGY_TAG = Reading.RUN_ENERGY.tag
-__all__ = ["ENERGY_TAG", "HardwareMonitor", "Trainer"]
-
 # By the name of its source. A host's GPUs are those of the first make that has any.
 GPU_MAKES: dict[str, Callable[[], GpuMake]] = {
     "nvml": Nvidia,

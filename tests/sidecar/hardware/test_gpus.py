@@ -3,11 +3,13 @@ import time
 import pytest
 
 from caboose._shared.protocol import GpuView
-from caboose_sidecar.hardware.monitor import ENERGY_TAG, Trainer
+from caboose_sidecar.hardware.monitor import Trainer
 from support import fake_nvml
 from support.lab import eventually
 
 pytestmark = pytest.mark.system
+
+ENERGY_TAG = "hardware/run/energy_joules"
 
 LINK_RATES = {"pcie_sent": 100, "pcie_received": 200, "nvlink_sent": 300, "nvlink_received": 400}
 

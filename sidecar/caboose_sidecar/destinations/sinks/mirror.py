@@ -17,6 +17,7 @@ from obstore.store import from_url
 from caboose._shared.records import Level
 from caboose_sidecar.destinations.records import Record, passes
 from caboose_sidecar.destinations.sink import Setup, Sink
+from caboose_sidecar.destinations.specs import Spec
 from caboose_sidecar.destinations.tail import Piece
 from caboose_sidecar.events import framing
 from caboose_sidecar.events.event_metadata import metadata_of
@@ -42,13 +43,13 @@ class Mirror(Sink):
         """A put that timed out can still land, after its retry. So the retry has the same bytes."""
         return self._unconfirmed_bytes.get(directory, _PART_BYTES)
 
-    def records(self, piece: Piece, level: Level) -> list[Record]:
+    def records(self, piece: Piece, spec: Spec) -> list[Record]:
         kept = piece.payloads
-        if level < Level.BATCH:
+        if spec.level < Level.BATCH:
             kept = [
                 payload
                 for payload in kept
-                if (metadata := metadata_of(payload)) is None or passes(metadata, level)
+                if (metadata := metadata_of(payload)) is None or passes(metadata, spec.level)
             ]
         fields = {"start": piece.start, "data": b"".join(map(framing.frame, kept))}
         return [Record(piece.file, piece.end, "part", piece.file.born, None, fields)] if kept else []

@@ -15,7 +15,7 @@ from caboose_sidecar.events import scalar_events
 from caboose_sidecar.events.event_metadata import HARDWARE, Origin
 from caboose_sidecar.events.scalar_events import Template
 from caboose_sidecar.hardware.heartbeat import FRESH_SECONDS
-from caboose_sidecar.hardware.monitor import ENERGY_TAG, HardwareMonitor
+from caboose_sidecar.hardware.monitor import HardwareMonitor
 from caboose_sidecar.hardware.namespaces import Namespaces
 from caboose_sidecar.hardware.peaks import peak_tflops
 from caboose_sidecar.index.stream_summary import Position
@@ -26,7 +26,7 @@ from caboose_sidecar.ingest.recorders.steady_readings import Readings, SteadyRea
 from caboose_sidecar.ingest.recorders.throughput import Throughput
 from caboose_sidecar.ingest.streams import ReceivedStream
 from caboose_sidecar.logdir import recovery
-from caboose_sidecar.readings import PACE_TAG
+from caboose_sidecar.readings import PACE_TAG, Reading
 
 _RECENT_SECONDS = 10.0  # today's readings say nothing of a step that is older than this
 _FIRST_SAMPLE_SECONDS = 1.0  # how long a short run's end may wait to be sampled
@@ -203,10 +203,10 @@ class RunHardwareLog:
         if not (readings := self._monitor.take_window(stream.info.id)):
             self._write(stream, watched, watched.steady.flush())
             return
-        if ENERGY_TAG in readings:
+        if Reading.RUN_ENERGY.tag in readings:
             if watched.earlier_energy is None:
                 watched.earlier_energy = self._recorded_energy(stream)
-            readings[ENERGY_TAG] += watched.earlier_energy
+            readings[Reading.RUN_ENERGY.tag] += watched.earlier_energy
 
         # Never backwards: TensorBoard takes a lower step for a restart, and drops the curve from there.
         steps = [step if watched.recorded_step is None else max(step, watched.recorded_step)]
@@ -234,6 +234,6 @@ class RunHardwareLog:
         events = recovery.events_backwards(stream.directory.writer.path, stream.origin, HARDWARE)
         for _, metadata, payload in itertools.islice(events, 20):
             tags, rows = scalar_events.decode([payload], metadata)
-            if ENERGY_TAG in tags:
-                return float(rows.values[0, tags.index(ENERGY_TAG)])
+            if Reading.RUN_ENERGY.tag in tags:
+                return float(rows.values[0, tags.index(Reading.RUN_ENERGY.tag)])
         return 0.0
