@@ -80,7 +80,7 @@ def test_an_exit_with_no_daemon_leaves_its_state_in_the_spool(lab):
     assert "status 3" in run["reason"] and run["dropped"] == {} and daemon.scalars("r", "x") == [(1, 1)]
 
 
-@pytest.mark.parametrize(("then", "code", "state"), [("pass", 3, "failed"), ("os._exit(0)", 0, "finished")])
+@pytest.mark.parametrize(("then", "code", "state"), [("pass", 3, "failed"), ("os._exit(0)", 0, "unknown")])
 def test_a_run_has_no_end_until_its_status_is_known(shared_lab, daemon, name, then, code, state):
     source = f"""\
 import atexit, os, sys
