@@ -9,7 +9,6 @@ import time
 from typing import NamedTuple
 
 from caboose._heartbeat.gpus import allocator
-from caboose._shared.cgroup import read_file
 from caboose._shared.profile import MOST_GROUPS
 
 _WORKERS_READ = 8  # each read can wait for the GIL
@@ -23,10 +22,15 @@ class ProcessTotals(NamedTuple):
     processes: int | None
 
 
+def _read(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.read(4096)
+
+
 def totals(native_thread_id: int) -> ProcessTotals:
     running = waiting = compilations = processes = None
     with contextlib.suppress(OSError, ValueError):
-        fields = read_file(f"/proc/self/task/{native_thread_id}/schedstat").split()
+        fields = _read(f"/proc/self/task/{native_thread_id}/schedstat").split()
         running, waiting = (int(each) / 1e9 for each in fields[:2])
     with contextlib.suppress(Exception):  # it is not imported, only half imported, or has changed
         compilations = int(sys.modules["torch._dynamo.utils"].counters.get("frames", {}).get("total", 0))
@@ -75,7 +79,7 @@ class LoaderWorkers:
         shares = []
         for child in children[:_WORKERS_READ]:
             with contextlib.suppress(OSError, ValueError, IndexError, AttributeError):
-                name, _, rest = read_file(f"/proc/{child.pid}/stat").rpartition(b")")
+                name, _, rest = _read(f"/proc/{child.pid}/stat").rpartition(b")")
                 if name.endswith(b"(pt_data_worker"):
                     fields, ticks = rest.split(), os.sysconf("SC_CLK_TCK")
                     now, used = time.clock_gettime(time.CLOCK_BOOTTIME), sum(map(int, fields[11:13])) / ticks
