@@ -45,6 +45,7 @@ _SLICE_SECONDS = 0.1
 _SCAN_SECONDS_A_WORKER = (
     0.0002  # between looks for those that are due, so that looking costs no more with many
 )
+_SHORT_BACKLOG = 16
 _RECAP_SECONDS = 5.0
 _LAST_SYNCS_SECONDS = 3.0
 _LAST_ADOPTIONS_SECONDS = 5.0
@@ -142,7 +143,8 @@ class IngestServer(threading.Thread):
 
     def _queue_answer(self, route: bytes, ack: Ack | Recap) -> None:
         self._answers.append((route, ack))
-        if not self._is_woken:
+        # During a backlog the thread wakes every `GROW_SECONDS` anyway, and sends many answers at once.
+        if not self._is_woken and self.services.pool.backlog < _SHORT_BACKLOG:
             self._is_woken = True
             os.write(self._wake_writer, b"!")
 

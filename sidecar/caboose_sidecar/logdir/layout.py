@@ -6,6 +6,7 @@ In a name, a byte that is not UTF-8 is spelt `\\xNN`.
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from collections.abc import Iterator
@@ -35,6 +36,7 @@ def is_host_directory(name: str) -> bool:
     return re.fullmatch(rf"{HARDWARE_DIRECTORY}/[\w-][\w.-]*", name) is not None
 
 
+@functools.lru_cache(64)  # every message is checked
 def is_run_name(name: str) -> bool:
     """Whether Caboose may write to it."""
     try:
