@@ -55,6 +55,8 @@ def _is_numpy_scalar(value: object) -> bool:
 
 
 def to_float(value: Any) -> float | None:
+    if type(value) is float:
+        return value
     number = python_number(value)
     try:
         return None if number is None else float(number)
@@ -63,6 +65,8 @@ def to_float(value: Any) -> float | None:
 
 
 def to_step(value: Any) -> int | None:
+    if type(value) is int and -(1 << 63) <= value < 1 << 63:
+        return value
     number = python_number(value)
     if number is None or not -(1 << 63) <= number < 1 << 63 or number != int(number):
         return None

@@ -21,7 +21,7 @@ def _scalar_on(device: Any, value: Any) -> Any:
     if not isinstance(value, torch.Tensor):
         # `full` passes the number to its kernel, where `tensor` would wait for a copy to the device.
         return torch.full((), float(value), device=device)
-    scalar = value.detach().reshape(()) if value.ndim else value.detach()
+    scalar = value.reshape(()) if value.ndim else value
     return scalar if scalar.device == device else scalar.to(device, non_blocking=device.type != "cpu")
 
 
@@ -29,7 +29,7 @@ def row_of(terms: Mapping[str, Any], device: Any) -> Row:
     """A copy, since Trainer goes on to scale the loss in place."""
     tensors = [_scalar_on(device, each) for each in terms.values()]
     epsilon = max(_ROUNDING.get(each.dtype, 0.0) for each in tensors)
-    return Row(tuple(terms), torch.stack(tensors), epsilon)
+    return Row(tuple(terms), torch.stack(tensors).detach(), epsilon)
 
 
 def _total(rows: list[Any]) -> Any:
