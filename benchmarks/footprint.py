@@ -24,10 +24,8 @@ STEPS_A_STAGE = 500_000
 GROWTH_MIB = 15  # one byte a point; the segment in use and the last message swing by about 11
 
 
-SETTLING_SECONDS, DISK_SECONDS = (
-    130,
-    240,
-)  # steady hardware and the daemon's state are stored every two minutes
+# Steady hardware and the daemon's state are stored every two minutes.
+SETTLING_SECONDS, DISK_SECONDS = 130, 240
 PRINTER = """
 import random, time
 for step in range(100_000):
@@ -110,8 +108,8 @@ def day() -> list[list[str]]:
     rank, host = ((last - first) * 86_400 / DISK_SECONDS / 1e6 for first, last in grown)
     what = "Event files of a rank that logs one value every 10 s"
     return [
-        [what, f"{rank:.1f} MB a day", f"under 5 MB: {verdict(rank < 5)}"],
-        ["Event files of its host", f"{host:.1f} MB a day", ""],
+        [what, f"{rank:.1f} MB a day, {30 * rank:.0f} a month", f"under 5 MB a day: {verdict(rank < 5)}"],
+        ["Event files of its host", f"{host:.1f} MB a day, {30 * host:.0f} a month", ""],
     ]
 
 
