@@ -138,6 +138,7 @@ def test_users_text_stays_text_in_a_papers_table(runs):
         ("--at=val/los:min", "near matches: 'val/loss'"),
         ("--window=0", "is not a number of steps"),
         ("--fields=nmae", "near matches: 'name'"),
+        ("--fields=return.min", "only if --tag"),
     ],
 )
 def test_what_cannot_be_understood_is_an_error_also_in_json(runs, flag, cause):

@@ -7,6 +7,8 @@ from typing import Any
 
 import msgspec
 
+from caboose_sidecar.errors import Refusal
+from caboose_sidecar.query.catalog import NotFound
 from caboose_sidecar.query.run_keys import RunKeys, whole_key
 from caboose_sidecar.query.study import Question, Study
 
@@ -22,7 +24,10 @@ def answer(found: Study, question: Question, fields: str | None) -> dict[str, An
 def _only(rows: list[dict[str, Any]], fields: list[str]) -> list[dict[str, Any]]:
     parts = [dict(_parts(row)) for row in rows]
     known = {key: None for each in parts for key in each}
-    keys = {field: whole_key(field, known, "field") for field in fields if field and rows}
+    try:
+        keys = {field: whole_key(field, known, "field") for field in fields if field and rows}
+    except NotFound as error:
+        raise Refusal(f"{error}. A tag has fields only if --tag or --sort names it") from None
     return [{field: each.get(key) for field, key in keys.items()} for each in parts]
 
 
