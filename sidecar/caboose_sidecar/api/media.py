@@ -51,7 +51,8 @@ def _add_listing(kind: MediaKind[Any]) -> None:
         responses=series.RESPONSES,
     )
     def listing(parts: WithParts, query: Annotated[series.TextQuery, Query()]) -> Response:
-        return series.values_answer(parts, query, kind.name, with_link if kind.file_route else None)
+        present = with_link if kind.file_route else None
+        return series.respond(parts, query, lambda view: series.value_parts(view, query, kind.name, present))
 
 
 def _add_files(kind: MediaKind[Any]) -> None:

@@ -29,6 +29,18 @@ class RunQuery(StrictQuery):
     run: str
 
 
+class TagQuery(RunQuery):
+    tag: str
+    start: Step | None = Field(None, description="The first step, inclusive.")
+    end: Step | None = Field(None, description="The last step, inclusive.")
+
+    def steps(self) -> tuple[int, int]:
+        return (
+            LOWEST_STEP if self.start is None else self.start,
+            HIGHEST_STEP if self.end is None else self.end,
+        )
+
+
 @dataclass
 class Probe:
     status: str

@@ -14,13 +14,13 @@ from pydantic import BeforeValidator, Field
 from starlette.types import Receive, Scope, Send
 
 from caboose._shared.records import Level
-from caboose_sidecar.api.models import NoSuch, Rank, Scalars, Step, StrictQuery, Texts
+from caboose_sidecar.api.models import NoSuch, Rank, Scalars, TagQuery, Texts
 from caboose_sidecar.api.parts import Parts, WithParts
 from caboose_sidecar.index.points import Points
 from caboose_sidecar.index.series_ids import Kind
 from caboose_sidecar.query import output_formats, reduce
 from caboose_sidecar.query.catalog import RunView
-from caboose_sidecar.query.visibility import HIGHEST_STEP, LOWEST_STEP, Selection
+from caboose_sidecar.query.visibility import LOWEST_STEP, Selection
 
 router = APIRouter(tags=["series"])
 
@@ -40,11 +40,7 @@ _any_case = BeforeValidator(lambda text: text.strip().lower() if isinstance(text
 Present = Callable[[bytes, dict[str, object]], bytes]  # from a value in the index, and where it is
 
 
-class _SeriesQuery(StrictQuery):
-    run: str
-    tag: str
-    start: Step | None = Field(None, description="The first step, inclusive.")
-    end: Step | None = Field(None, description="The last step, inclusive.")
+class _SeriesQuery(TagQuery):
     since: float | None = Field(None, allow_inf_nan=False, description="A Unix time, inclusive.")
     level: Annotated[Literal["fit", "epoch", "batch"], _any_case] = Field(
         "batch", description="This level and the coarser ones."
@@ -57,8 +53,7 @@ class _SeriesQuery(StrictQuery):
 
     def selection(self) -> Selection:
         return Selection(
-            start=LOWEST_STEP if self.start is None else self.start,
-            end=HIGHEST_STEP if self.end is None else self.end,
+            *self.steps(),
             since=float("-inf") if self.since is None else self.since,
             level=Level[self.level.upper()],
             hidden_too=self.history == "all",
@@ -150,7 +145,7 @@ def _scalar_parts(view: RunView, query: ScalarsQuery) -> Iterator[bytes]:
     return map(output_formats.csv_lines, itertools.chain([[("step", "time", "value", "x")]], rows))
 
 
-def _value_parts(view: RunView, query: TextQuery, kind: Kind, present: Present | None) -> Iterator[bytes]:
+def value_parts(view: RunView, query: TextQuery, kind: Kind, present: Present | None) -> Iterator[bytes]:
     rank = view.find_ranks(kind, query.tag, query.rank)[0]
     series = view.series(kind, query.tag, rank, query.selection())
     series.pin()
@@ -197,7 +192,7 @@ class _Stream(StreamingResponse):
             await run_in_threadpool(self._source.close)
 
 
-def _respond(
+def respond(
     parts: Parts, query: _SeriesQuery, answer: Callable[[RunView], Iterator[bytes]]
 ) -> StreamingResponse:
     def body() -> Generator[bytes, None, None]:
@@ -216,19 +211,13 @@ def _respond(
     return parts.index.repairing(lambda: _Stream(body(), media_type))
 
 
-def values_answer(
-    parts: Parts, query: TextQuery, kind: Kind, present: Present | None = None
-) -> StreamingResponse:
-    return _respond(parts, query, lambda view: _value_parts(view, query, kind, present))
-
-
 @router.get("/scalars", response_model=Scalars, responses=RESPONSES)
 def scalars(parts: WithParts, query: Annotated[ScalarsQuery, Query()]) -> StreamingResponse:
     """Every point of a scalar, ordered by step and then time."""
-    return _respond(parts, query, lambda view: _scalar_parts(view, query))
+    return respond(parts, query, lambda view: _scalar_parts(view, query))
 
 
 @router.get("/text", response_model=Texts, responses=RESPONSES)
 def text(parts: WithParts, query: Annotated[TextQuery, Query()]) -> StreamingResponse:
     """Every text or table of a tag, verbatim."""
-    return values_answer(parts, query, "text")
+    return respond(parts, query, lambda view: value_parts(view, query, "text", None))

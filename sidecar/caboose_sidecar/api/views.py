@@ -10,19 +10,12 @@ from fastapi import APIRouter, Query, Response
 from msgspec import json
 from pydantic import Field
 
-from caboose_sidecar.api.models import NoSuch, Rank, RunQuery, Step
+from caboose_sidecar.api.models import NoSuch, Rank, RunQuery, TagQuery
 from caboose_sidecar.api.parts import Parts, WithParts
 from caboose_sidecar.query import curves, lines, messages, timeline
 from caboose_sidecar.query.catalog import RunView
-from caboose_sidecar.query.visibility import HIGHEST_STEP, LOWEST_STEP
 
 router = APIRouter(tags=["page"], responses={404: {"model": NoSuch}})
-
-
-class TagQuery(RunQuery):
-    tag: str
-    start: Step | None = Field(None, description="The first step, inclusive.")
-    end: Step | None = Field(None, description="The last step, inclusive.")
 
 
 class LineQuery(TagQuery):
@@ -67,9 +60,7 @@ def line(parts: WithParts, query: Annotated[LineQuery, Query()]) -> Response:
 @router.get("/ranks", response_model=curves.RankMeans)
 def ranks(parts: WithParts, query: Annotated[TagQuery, Query()]) -> Response:
     """Each rank's means of a scalar, in equal bins of steps."""
-    start = LOWEST_STEP if query.start is None else query.start
-    end = HIGHEST_STEP if query.end is None else query.end
-    return _answer(parts, query.run, lambda view: curves.rank_means(view, query.tag, start, end))
+    return _answer(parts, query.run, lambda view: curves.rank_means(view, query.tag, *query.steps()))
 
 
 @router.get("/attempts", response_model=timeline.Timeline)
