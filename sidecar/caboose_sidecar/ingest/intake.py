@@ -60,6 +60,7 @@ class Intake:
         self.problems: dict[str, str] = {}
         self.written: set[str] = set()  # directories, for whoever keeps the index warm to pop
         self.released_at: dict[str, float] = {}  # by directory, on the monotonic clock
+        self.trainers_left: dict[str, tuple[str, float]] = {}  # by stream: its directory, and when
         self.records = 0
         self.retired_at: dict[str, float] = {}  # so that a late message cannot revive a stream
         self.clock_offset: float | None = None  # of the log directory's clock from the daemon's
@@ -217,9 +218,11 @@ class Intake:
 
     def release(self, stream: ReceivedStream, retired: bool) -> None:
         directory, info = stream.directory, stream.info
-        if retired:
-            with self.lock:
+        with self.lock:
+            if retired:
                 remember(self.retired_at, info.id, time.time())
+            if info.is_trainer:
+                remember(self.trainers_left, info.id, (directory.name, time.time()))
         del self.streams[info.id], directory.streams[info.id]
         if all(other.info.opened != info.opened for other in directory.streams.values()):
             directory.screens.pop(info.opened, None)

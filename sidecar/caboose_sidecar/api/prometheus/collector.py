@@ -15,7 +15,7 @@ from caboose import __version__
 from caboose_sidecar.api.parts import Parts
 from caboose_sidecar.api.prometheus import hardware, ranks
 from caboose_sidecar.api.prometheus.families import Family, MetricSamples
-from caboose_sidecar.api.prometheus.scraped_directories import OwnStreams
+from caboose_sidecar.api.prometheus.scraped_directories import own_directories
 from caboose_sidecar.logdir import layout
 
 _FILES_SECONDS = 5.0  # half of Prometheus's default timeout
@@ -41,7 +41,6 @@ class DaemonCollector:
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
         self._followers = parts.forwarding.followers if parts.forwarding else []
-        self._own = OwnStreams(parts.ingest.intake, parts.index)
         self._process = ProcessCollector(registry=None)
         self._lock = threading.Lock()
         self._reading: concurrent.futures.Future[MetricSamples] | None = None
@@ -97,7 +96,7 @@ class DaemonCollector:
 
     def _from_files(self) -> MetricSamples:
         samples = MetricSamples()
-        ranks.add_ranks(samples, self._parts, self._own.directories())
+        ranks.add_ranks(samples, self._parts, own_directories(self._parts.ingest.intake))
         for follower in self._followers:
             lag_bytes, lag_seconds = follower.lag()
             samples.add(_LAG_BYTES, lag_bytes, destination=follower.spec.name)
