@@ -38,7 +38,8 @@ def daemon(shared_lab):
             with caboose.init(name) as run:
                 for step in range(100):
                     loss = float("nan") if batch == 400 and step in (3, 90) else step
-                    run.log({{"loss": loss, **({{"tokens": batch * step}} if batch else {{}})}}, step=step)
+                    other = {{"tokens": batch * step}} if batch else {{"own": 4}}
+                    run.log({{"loss": loss, **other}}, step=step)
         with caboose.init("odd", config={{f"setting{{n}}": n for n in range(24)}}) as run:
             for step, value in enumerate(numpy.geomspace(0.88, 0.012, 50), 1):
                 run.log({{"falling": value, "narrow": 2.6036 + 0.0117 * (step - 1) / 49}}, step=step)
@@ -234,6 +235,11 @@ def test_a_group_says_where_one_of_its_runs_ends(daemon, visit):
     chart = chart_of(visit(daemon, filter="axis", group="state", x="tag:tokens", search="loss"), "loss")
     expect(chart.locator(".note")).to_contain_text(re.compile(r"fewer runs beyond about (9[789]|100)\d\d\b"))
     expect(chart.locator(".note")).to_contain_text("Left out for lack of loss or tokens: axis/none")
+
+
+def test_a_group_has_a_chart_for_a_tag_that_only_its_middle_run_has_logged(daemon, visit):
+    chart = chart_of(visit(daemon, filter="axis", group="state"), "own")
+    expect(chart.locator(".readout")).to_contain_text("4 (1 run)")
 
 
 def test_the_table_has_the_settings_that_differ_and_each_value_under_its_heading(daemon, visit):

@@ -19,8 +19,12 @@ const charted = Promise.withResolvers();
 const chosen = (name) =>
   choices.wasMade(name) ? choices.several(name) : [choices.defaults[name]].filter(Boolean);
 
-// A group's tags are taken to be those of its first and its last run.
-const samplesOf = (groups) => [...new Set(groups.drawn.flatMap(({ runs }) => [runs[0], runs.at(-1)]))];
+// The runs that tell the groups' tags. The first charts wait for only two of each group.
+function samplesOf({ drawn }) {
+  const ends = drawn.flatMap(({ runs }) => [runs[0], runs.at(-1)]);
+  const others = showRest ? drawn.flatMap(({ runs }) => runs.slice(0, LOOKS / drawn.length)) : [];
+  return [...new Set([...ends, ...others])];
+}
 
 function draw() {
   choices.defaults.run ??= (status?.runs.find(isAlive) ?? status?.runs[0])?.name ?? null;
