@@ -144,7 +144,7 @@ def test_without_proc_the_main_job_works_and_the_missing_readings_are_absent(lab
     assert api.scalars("r", "x") == [(1, 1)] and api.run("r")["state"] == "running"
     assert "running" in lab.spawn(without_proc(*CABOOSE, "status")).finish().output
     curl = [program("curl"), "--silent", "--noproxy", "*", f"{api.url}/status"]
-    assert "only that trainer's user" in lab.spawn(curl, user=65534, cwd="/").finish().output
+    assert "only its own user" in lab.spawn(curl, user=65534, cwd="/").finish().output
     assert all(api.request(path)[0] == 200 for path in ("/", "/status", "/metrics"))
     readings = eventually(lambda: [tag for tag in api.tags("r")["scalars"] if tag.startswith("hardware/")])
     assert not [tag for tag in readings if tag.split("/")[1] in ("cpu", "ram", "process", "cgroup")]

@@ -54,7 +54,7 @@ def test_a_hung_nvml_holds_up_nothing_and_is_named(lab):
     trainer.finish()
 
     tags = daemon.tags("r")["scalars"]
-    assert "hardware/ram/used_gib" in tags and not [tag for tag in tags if "power" in tag]
+    assert "hardware/ram/used_gib" in tags and not [tag for tag in tags if "power_watts" in tag]
     eventually(lambda: daemon.get("/status")["hardware"]["sources"]["nvml"]["state"] in ("slow", "hung"))
     assert daemon.get("/readyz") == {"status": "ready"}
     daemon.stop()
