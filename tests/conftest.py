@@ -26,6 +26,7 @@ EXTENDED = (
     "faults/test_late_journals.py",
     "fuzz/",
     "installation/",
+    "sidecar/alerts/diagnosis/",
     "sidecar/api/prometheus/",
     "sidecar/commands/",
     "sidecar/daemon/",

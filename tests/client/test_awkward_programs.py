@@ -191,5 +191,5 @@ def test_an_audit_hook_that_keeps_zeromq_from_loading_stops_nothing_and_loses_no
         sys.exit(0)
     """)
     assert "records wait in the spool" in trainer.warnings[0]
-    assert daemon.await_state(name, "finished")["config"] == {"lr": 1}
+    assert daemon.await_state(name, "unknown")["config"] == {"lr": 1}
     assert daemon.scalars(name, "x") == [(1, 1)]

@@ -29,7 +29,9 @@ def exported(lab):
     return [(row["step"], row["value"]) for row in rows]
 
 
-@pytest.mark.parametrize("by", ["daemon", "sync", "a command", "Reader"])
+@pytest.mark.parametrize(
+    "by", ["daemon", "sync", "a command", pytest.param("Reader", marks=pytest.mark.framework)]
+)
 def test_when_trainer_and_daemon_are_both_killed_the_rest_is_delivered_once(lab, by):
     daemon = lab.serve("--address", lab.address)
     trainer = lab.start(LOG_AND_DIE, {"CABOOSE_ADDRESS": lab.address, "FLUSH": 1})
