@@ -22,6 +22,7 @@ MAGIC = b"\xca\xb0\x05\xe5"
 HARDWARE = 0x10
 
 EPISODES_SHAPE = 2  # a shape of their own, so that a search finds the last of these notes directly
+PARTIAL_SHAPE_BITS = 0xFFFF  # all set if the event has only some of the present hardware readings
 
 # offset, stream, opened, shape, body bytes, payload bytes, flags, version, magic
 LAYOUT = struct.Struct("<QQqQIIBB4s")
@@ -58,6 +59,10 @@ class EventMetadata(NamedTuple):
     @property
     def has_scalars(self) -> bool:
         return bool(self.shape & 1)
+
+    @property
+    def is_partial(self) -> bool:
+        return self.shape & PARTIAL_SHAPE_BITS == PARTIAL_SHAPE_BITS
 
 
 class NewerFormat(Exception):

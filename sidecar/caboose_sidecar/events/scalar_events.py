@@ -62,7 +62,7 @@ def _numbers(columns: NDArray[np.uint8], dtype: str) -> NDArray[Any]:
 
 
 class Template:
-    def __init__(self, tags: Sequence[str]) -> None:
+    def __init__(self, tags: Sequence[str], is_partial: bool = False) -> None:
         summary = bytearray()
         float_starts = []
         for tag in tags:
@@ -78,7 +78,8 @@ class Template:
         self.layout = len(self._event), *self._float_starts  # templates with the same can be filled together
         self._blank: tuple[Origin, bytes] | None = None
         self._float_columns = np.array(self._float_starts)
-        self._shape = int.from_bytes(hashlib.blake2b(json.encode(tags), digest_size=8).digest(), "little") | 1
+        self._shape = int.from_bytes(hashlib.blake2b(json.encode(tags), digest_size=8).digest(), "little")
+        self._shape |= event_metadata.PARTIAL_SHAPE_BITS if is_partial else 1
 
     def encode_one(
         self, time: float, step: int, values: Sequence[float], offset: int, flags: int, origin: Origin

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import sqlite3
 from bisect import bisect
@@ -58,6 +57,7 @@ class BlockIndexer:
         self._summaries: dict[str, StreamSummary] = {}
         self._pieces: defaultdict[tuple[str, str, int], list[Points]] = defaultdict(list)
         self._steps: defaultdict[str, NewSteps] = defaultdict(NewSteps)
+        self._readings: list[tuple[float, bool, dict[str, float], StreamSummary]] = []  # each shape's last
 
     @property
     def series_count(self) -> int:
@@ -69,6 +69,8 @@ class BlockIndexer:
         if foreign := self._take_own(payloads):
             self._take_foreign(foreign)
         self._add_scalars()
+        for time, is_partial, readings, summary in sorted(self._readings, key=lambda each: each[:2]):
+            summary.take_readings(time, readings, is_partial)
         for stream, steps in self._steps.items():
             steps.add_to(self._summaries[stream].step_times)
         summaries = ((stream, json.encode(each)) for stream, each in self._summaries.items())
@@ -177,10 +179,9 @@ class BlockIndexer:
         elif tags == [PACE_TAG]:
             for time, step_seconds in zip(times.tolist(), table["value"][0].tolist(), strict=True):
                 summary.pace.take(time, step_seconds)
-        elif times[-1] >= summary.hardware_time and tags[0].startswith(TAG_PREFIX):
-            readings = zip(tags, table["value"][:, -1].tolist(), strict=True)
-            summary.hardware_time = float(times[-1])
-            summary.hardware = {tag: value for tag, value in readings if math.isfinite(value)}
+        elif tags[0].startswith(TAG_PREFIX):
+            readings = dict(zip(tags, table["value"][:, -1].tolist(), strict=True))
+            self._readings.append((float(times[-1]), metadata.is_partial, readings, summary))
 
     def _take_other(self, metadata: EventMetadata, payload: bytes) -> None:
         record = recovery.record_of(metadata, payload)

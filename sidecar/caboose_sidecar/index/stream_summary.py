@@ -116,6 +116,12 @@ class StreamSummary(Struct):
             self.first_seen = min(self.first_seen, first)
             self.last_seen = max(self.last_seen, last)
 
+    def take_readings(self, time: float, readings: dict[str, float], is_partial: bool) -> None:
+        if time >= self.hardware_time:
+            readings = self.hardware | readings if is_partial else readings
+            self.hardware = {tag: value for tag, value in readings.items() if math.isfinite(value)}
+            self.hardware_time = time
+
     def take(self, record: AnyRecord) -> None:
         match record:
             case Hello():

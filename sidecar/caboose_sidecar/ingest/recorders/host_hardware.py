@@ -87,7 +87,7 @@ class HostLog(threading.Thread):
             if with_readings and (readings := self._monitor.take_host_window()):
                 points = self._steady.take(Readings(readings, time.time(), number))
                 points += self._steady.flush() if self._stopping.is_set() else []
-                events += b"".join(readings_event(*each, 0, number, _HOST) for each in points)
+                events += b"".join(readings_event(each, 0, number, _HOST) for each in points)
                 self._recorded_samples = samples
             if events:
                 if self._intake.clock_offset is None:

@@ -35,16 +35,12 @@ _FIRST_PACE_SECONDS = 2.0  # between a young run's points; it grows to the inter
 _MOST_PACES_A_SECOND = 50
 
 
-@functools.lru_cache(16)
-def _template(tags: tuple[str, ...]) -> Template:
-    return Template(tags)
+_template = functools.lru_cache(64)(Template)
 
 
-def readings_event(
-    readings: dict[str, float], when: float, step: int, flags: int, offset: int, origin: Origin
-) -> bytes:
-    flags |= HARDWARE | Level.BATCH
-    return _template(tuple(readings)).encode_one(when, step, list(readings.values()), offset, flags, origin)
+def readings_event(point: Readings, flags: int, offset: int, origin: Origin) -> bytes:
+    template, values = _template(tuple(point.values), point.is_partial), list(point.values.values())
+    return template.encode_one(point.time, point.step, values, offset, flags | HARDWARE | Level.BATCH, origin)
 
 
 @dataclass
@@ -183,7 +179,7 @@ class RunHardwareLog:
             flags, cursor = COUNTED if watched.counted else 0, self._intake.cursor(stream)
             rates = watched.throughput.take(functools.partial(self._gpus_of_a_rank, stream))
             for values in filter(None, ({PACE_TAG: point.step_seconds}, rates)):
-                event = readings_event(values, point.time, step, flags, cursor, stream.origin)
+                event = readings_event(Readings(values, point.time, step), flags, cursor, stream.origin)
                 self._intake.write(stream, event, only_advances=True)
 
     def _gpus_of_a_rank(self, stream: ReceivedStream) -> tuple[float, float] | None:
@@ -225,14 +221,16 @@ class RunHardwareLog:
     def _write(self, stream: ReceivedStream, watched: _Watched, points: list[Readings]) -> None:
         if points:
             flags, cursor = COUNTED if watched.counted else 0, self._intake.cursor(stream)
-            events = b"".join(readings_event(*each, flags, cursor, stream.origin) for each in points)
+            events = b"".join(readings_event(each, flags, cursor, stream.origin) for each in points)
             self._intake.write(stream, events, only_advances=True)
 
     @staticmethod
     def _recorded_energy(stream: ReceivedStream) -> float:
         """What an earlier daemon counted, so that the run's energy does not fall back to nothing."""
         events = recovery.events_backwards(stream.directory.writer.path, stream.origin, HARDWARE)
-        for _, metadata, payload in itertools.islice(events, 20):
+        for _, metadata, payload in itertools.islice(
+            events, 100
+        ):  # the pace and partial readings lie between
             tags, rows = scalar_events.decode([payload], metadata)
             if Reading.RUN_ENERGY.tag in tags:
                 return float(rows.values[0, tags.index(Reading.RUN_ENERGY.tag)])
