@@ -66,6 +66,11 @@ class StreamHealth:
             self.book.mark(episode)
             other.book.end(episode)
 
+    def carry_on(self, trainer: StreamHealth) -> None:
+        """Records that arrive after their trainer's end must not raise its alerts again."""
+        for episode in trainer.book.open - {ENDED, STALLED}:
+            self.book.mark(episode)
+
     def dropped(self, counts: Mapping[str, int]) -> None:
         if counts:
             self._apply_rules(StreamUpdate(self.whose, self.position.step, dropped=counts))

@@ -61,6 +61,7 @@ class ReceivedStream:
     directory: Directory
     cursor: int | None = None
     health: StreamHealth | None = None  # known when the cursor is. Use it with `Intake.lock`.
+    speakers_health: StreamHealth | None = None  # of the trainer that its last records counted for
     durable: int = 0
     flushed: int = 0
     sender: Sender | None = None

@@ -248,6 +248,25 @@ def test_all_the_media_of_one_tag_and_step_are_served_and_shown_by_tensorboard(l
             assert [[each["step"] for each in series] for series in shown] == [[1, 2]] * 4
 
 
+def test_a_nan_that_outlasts_its_trainer_raises_one_alert(lab):
+    daemon = lab.serve()
+    lab.train("""
+        run = caboose.init("r")
+        assert run.flush(60)
+        (logged, tell_logged), (closed, tell_closed) = os.pipe(), os.pipe()
+        if not (pid := os.fork()):
+            run.log({"x": float("nan")}, step=3), run.flush(60)
+            os.write(tell_logged, b"!"), os.read(closed, 1)
+            run.log({"x": float("nan")}, step=4), run.flush(60)
+            os._exit(0)
+        os.read(logged, 1)
+        assert run.close(60)
+        os.write(tell_closed, b"!"), os.waitpid(pid, 0)
+    """)
+    assert [step for step, _ in daemon.scalars("r", "x")] == [3, 4]
+    assert [each["step"] for each in daemon.get("/api/v1/alerts")["alerts"]] == [3]
+
+
 def test_a_histogram_with_nans_raises_an_alert_that_names_it(lab):
     daemon = lab.serve()
     trainer = lab.train("""

@@ -157,8 +157,11 @@ class StreamNotes:
         others = (each for each in stream.directory.streams.values() if each.info.is_trainer)
         trainers = [each for each in others if self.intake.cursor(each) and not each.ended]
         speaker = max(trainers, key=lambda each: each.info.opened, default=stream)
-        if speaker is not stream:
-            health, own = self._health(speaker), self._health(stream)
-            with self.intake.lock:
+        health, own = self._health(speaker), self._health(stream)
+        with self.intake.lock:
+            if speaker is not stream:
                 health.take_over(own)
+            elif stream.speakers_health:
+                own.carry_on(stream.speakers_health)
+        stream.speakers_health = None if speaker is stream else health
         return speaker
