@@ -15,9 +15,8 @@ from caboose_sidecar.durations import spoken
 from caboose_sidecar.readings import Reading
 
 _SHORT_EPOCH_SECONDS = 10
-_LEAST_CORES_OF_BUSY_WORKERS = (
-    0.5  # with less they mostly wait, as for storage, and more of them need no core
-)
+# With less they mostly wait, as for storage, and more of them need no core.
+_LEAST_CORES_OF_BUSY_WORKERS = 0.5
 # A period begins with one of its occasions, so with fewer than these its share would be too high.
 _REPEATED: dict[Activity, tuple[int, str, str]] = {
     "checkpoint": (4, "saving checkpoints", "Save less often, in the background, or to a faster disk."),

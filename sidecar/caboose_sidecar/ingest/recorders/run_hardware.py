@@ -228,9 +228,8 @@ class RunHardwareLog:
     def _recorded_energy(stream: ReceivedStream) -> float:
         """What an earlier daemon counted, so that the run's energy does not fall back to nothing."""
         events = recovery.events_backwards(stream.directory.writer.path, stream.origin, HARDWARE)
-        for _, metadata, payload in itertools.islice(
-            events, 100
-        ):  # the pace and partial readings lie between
+        # The pace and partial readings lie between those that have it.
+        for _, metadata, payload in itertools.islice(events, 100):
             tags, rows = scalar_events.decode([payload], metadata)
             if Reading.RUN_ENERGY.tag in tags:
                 return float(rows.values[0, tags.index(Reading.RUN_ENERGY.tag)])

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from caboose_sidecar.readings import Unit, mean, reading_of
+from caboose_sidecar.hardware.window import Window
+from caboose_sidecar.readings import Unit, reading_of
 
 _YOUNG_SECONDS = 60.0  # until this age, every window is recorded
 _MOST_JOINED = 12
@@ -87,10 +88,10 @@ class SteadyReadings:
         values = {}
         for tag in tags:
             if (series := self._series[tag]).held:
-                reduction = reading.reduction if (reading := reading_of(tag)) else mean
-                series.level = series.held[0]
-                for count, value in enumerate(series.held[1:], 1):
-                    series.level = reduction(series.level, count, value)
+                joined = Window(fresh_seconds=0)
+                for value in series.held:
+                    joined.add({tag: value}, 0)
+                series.level = joined.take(0)[tag]
                 series.steady_windows += len(series.held)
                 series.held, values[tag] = [], series.level
         is_partial = len(values) < len(self._series)
